@@ -1,0 +1,156 @@
+"""The JSON documents on the topics for people. docs/topics.md describes every field."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from fleetfit.common.options import JobOptions
+
+Phase = Literal[
+    "queued", "waiting", "surveying", "collecting", "training", "evaluating", "done", "failed", "cancelled"
+]
+FINAL_PHASES = ("done", "failed", "cancelled")
+
+
+class Document(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class CoordinatorState(Document, frozen=True, kw_only=True):
+    state: Literal["online", "offline"]
+    version: str
+    boot: str
+
+
+class DeviceState(Document, frozen=True, kw_only=True):
+    state: Literal["ready", "busy", "offline", "lost"]
+    version: str
+    protocol: int
+    boot: str  # new with every start of the agent
+    rows: int | None = None
+    share_rows: bool = False
+    job: str | None = None
+    model: str | None = None  # the job whose model the device stored last
+    error: str | None = None
+
+
+class Resources(Document, frozen=True, kw_only=True):
+    gflops: float | None = None
+    uplink_mbit: float | None = None
+    downlink_mbit: float | None = None
+    latency_ms: float | None = None  # one way, to the broker
+    cpu_percent: float | None = None
+    memory_mb: float | None = None  # available
+    temperature_c: float | None = None
+
+
+class Traffic(Document, frozen=True, kw_only=True):
+    setup: int = 0
+    rows: int = 0
+    rounds: int = 0
+
+
+class DeviceTime(Document, frozen=True, kw_only=True):
+    rows: int
+    computing: float
+    transfer: float
+    waiting: float
+
+
+class Round(Document, frozen=True, kw_only=True):
+    job: str
+    round: int
+    objective: float
+    gradient_norm: float | None
+    seconds: float  # of this round
+    elapsed: float  # since the job began
+    bytes: int  # of this round
+    centre: str | None
+    devices: dict[str, DeviceTime]
+    details: dict[str, float] = {}  # the solver's own figures, such as local_steps
+
+
+class Progress(Document, frozen=True, kw_only=True):
+    job: str
+    phase: Phase
+    round: int
+    objective: float | None
+    gradient_norm: float | None
+    elapsed: float
+    bytes: Traffic
+    waiting_for: list[str]
+    waiting_seconds: float
+
+
+class Move(Document, frozen=True, kw_only=True):
+    sender: str
+    receiver: str
+    rows: int
+
+
+class Prediction(Document, frozen=True, kw_only=True):
+    rounds: int
+    round_seconds: float
+    move_seconds: float
+    seconds: float
+    bytes: Traffic
+    cost: float
+
+
+class JobPlan(Document, frozen=True, kw_only=True):
+    minimize: str
+    collection_points: list[str]
+    centre: str | None
+    rows: dict[str, int]  # the training rows that each device owns
+    batches: dict[str, int]  # the rows that each collection point works on
+    moves: list[Move]
+    predicted: Prediction
+    bottleneck: str
+    in_place: Prediction | None = None  # with no row moved
+    if_shared: Prediction | None = None  # if every device shared its rows
+
+
+class Result(Document, frozen=True, kw_only=True):
+    job: str
+    converged: bool
+    stopped_by: Literal["tolerance", "deadline", "no improvement", "stalled"]
+    rounds: int
+    seconds: float
+    objective: float
+    gradient_norm: float | None
+    rows_trained: int
+    rows_moved: int
+    collection_points: list[str]
+    devices: list[str]
+    missing_devices: list[str]
+    bytes: Traffic
+    cost: float
+    metrics: dict[str, Any]
+    device_metrics: dict[str, dict[str, Any]]
+    features: list[str]
+    left_out: dict[str, str]  # column: reason
+    notes: list[str]
+    model: str | None = None  # the file, where a command wrote one
+
+    @property
+    def exit_status(self) -> int:
+        if self.stopped_by == "stalled":
+            return 1
+        return 3 if self.missing_devices else 0
+
+
+class JobState(Document, frozen=True, kw_only=True):
+    job: str
+    phase: Phase
+    options: JobOptions
+    message: str | None = None  # what it waits for, or why it failed
+    bad_input: bool = False
+    result: Result | None = None
+
+
+class History(Document, frozen=True, kw_only=True):
+    """All that is known of one job: the answer to `request/history`."""
+
+    state: JobState
+    plan: JobPlan | None
+    rounds: list[Round]  # thinned out when the job is long

@@ -1,0 +1,1 @@
+"""Pure functions from a fleet and a job to a plan."""

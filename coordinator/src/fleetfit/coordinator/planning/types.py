@@ -1,0 +1,52 @@
+"""What the planner takes and gives."""
+
+from dataclasses import dataclass
+
+from fleetfit.common.options import JobOptions
+from fleetfit.common.public import JobPlan
+from fleetfit.common.shape import ModelShape
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device as measured. Rates are per second."""
+
+    name: str
+    rows: int  # its own training rows
+    class_counts: tuple[int, ...]  # of those rows; empty for a quantity
+    shares_rows: bool
+    packed_row_bytes: float  # one of its rows, in transfer
+    flops: float
+    uplink_bytes: float
+    downlink_bytes: float
+    latency: float  # seconds, one way, to the broker
+    memory_bytes: float  # available; infinite when unknown
+
+
+@dataclass(frozen=True)
+class Workload:
+    options: JobOptions
+    shape: ModelShape
+    l2: float
+    gateway_bytes: float  # per second and direction, shared by all devices
+
+
+@dataclass(frozen=True, order=True)
+class Share:
+    """The owner's training rows from `start` up to `stop`, worked on by `holder`."""
+
+    owner: str
+    start: int
+    stop: int
+    holder: str
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Plan:
+    shares: tuple[Share, ...]  # every training row is in exactly one
+    centre: str | None
+    summary: JobPlan

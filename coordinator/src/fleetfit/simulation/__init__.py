@@ -1,0 +1,1 @@
+"""Whole fleets on one machine: virtual ones, and the demo's real one."""
