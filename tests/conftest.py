@@ -1,4 +1,16 @@
 import os
+from pathlib import Path
+
+import pytest
 
 # Before numpy loads: the tests run many small problems and many processes at once.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that docs/benchmarks.md describes."""
+    folder = Path(os.environ.get("FLEETFIT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set FLEETFIT_TEST_DATA to the folder of public data sets")
+    return folder
