@@ -1,0 +1,25 @@
+"""max(0, 1 − y·score)², with y = ±1. Beyond two classes, each output is one class against the rest."""
+
+import numpy as np
+
+from fleetfit.common.arrays import Floats
+from fleetfit.common.losses.base import Curvature, Loss
+
+
+class SquaredHinge(Loss):
+    most_curvature = 2.0
+
+    def value_and_slope(self, scores: Floats, targets: Floats) -> tuple[float, Floats]:
+        signs = _signs(scores, targets)
+        shortfalls = np.maximum(1 - signs * scores, 0)
+        return float(np.square(shortfalls).sum(dtype=np.float64)), -2 * signs * shortfalls
+
+    def curvature(self, scores: Floats, targets: Floats) -> Curvature:
+        return Curvature(2 * (_signs(scores, targets) * scores < 1).astype(scores.dtype))
+
+
+def _signs(scores: Floats, targets: Floats) -> Floats:
+    outputs = scores.shape[1]
+    classes = np.arange(outputs, dtype=targets.dtype) if outputs > 1 else 1
+    signs: Floats = 2 * (targets[:, None] == classes).astype(scores.dtype) - 1
+    return signs
