@@ -108,6 +108,7 @@ class JobPlan(Document, frozen=True, kw_only=True):
     bottleneck: str
     in_place: Prediction | None = None  # with no row moved
     if_shared: Prediction | None = None  # if every device shared its rows
+    calibrating: bool = False  # a close call: the first rounds will show whether moving rows pays
 
 
 class Result(Document, frozen=True, kw_only=True):

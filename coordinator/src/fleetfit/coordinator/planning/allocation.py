@@ -40,4 +40,5 @@ def fractional_batches(total: float, slope: Floats, fixed: Floats, most: Floats,
     rates = np.maximum(np.cumsum(np.concatenate([1 / slope, -1 / slope])[order]), 0)
     sums = least.sum() + np.concatenate([[0], np.cumsum(rates[:-1] * np.diff(bends[order]))])
     seconds = np.interp(total, sums, bends[order])
-    return np.clip((seconds - fixed) / slope, least, most)
+    batches: Floats = np.clip((seconds - fixed) / slope, least, most)
+    return batches
