@@ -1,0 +1,1 @@
+"""The coordinator's own Mosquitto: its certificates, accounts, configuration and supervision."""
