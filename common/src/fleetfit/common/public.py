@@ -96,6 +96,11 @@ class Prediction(Document, frozen=True, kw_only=True):
     bytes: Traffic
     cost: float
 
+    def measure(self, objective: str) -> float:
+        """What `--minimize objective` looks at."""
+        traffic = self.bytes.setup + self.bytes.rows + self.bytes.rounds
+        return {"time": self.seconds, "traffic": traffic, "cost": self.cost}[objective]
+
 
 class JobPlan(Document, frozen=True, kw_only=True):
     minimize: str
