@@ -52,7 +52,8 @@ def describe_plan(plan: JobPlan) -> str:
     if plan.if_shared:
         saving = 1 - plan.if_shared.measure(plan.minimize) / predicted.measure(plan.minimize)
         lines.append(
-            f"With --share-rows on every device: {_totals(plan, plan.if_shared)}, {saving:.0%} less {plan.minimize}."
+            f"With --share-rows on every device: {_totals(plan, plan.if_shared)}, "
+            f"{saving:.0%} less {plan.minimize}."
             if saving >= 0.01
             else f"Sharing rows would save no {plan.minimize}."
         )

@@ -1,6 +1,7 @@
 """A plan as a picture: where the rows go, and what that does to the time and the traffic."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ def draw_plan(plan: JobPlan, path: Path) -> None:
         figure.supxlabel(f"Bottleneck: {plan.bottleneck}.", fontsize="medium")
 
 
-def _draw_bars(axes: "Axes", title: str, bars: dict[str, tuple[float, float]], labels: list[str]) -> None:
+def _draw_bars(axes: "Axes", title: str, bars: Mapping[str, tuple[float, float]], labels: list[str]) -> None:
     moving, totals = np.array(list(bars.values())).T
     axes.barh(list(bars), moving, 0.6, color=ORANGE, label="moving rows")
     rest = axes.barh(list(bars), totals - moving, 0.6, left=moving, color=BLUE, label="training")
@@ -80,6 +81,7 @@ def _draw_flows(axes: "Axes", plan: JobPlan) -> None:
         xlim=(-0.55, 1.8),
         title=f"{counted(moved, 'row')} of {total:,} move (orange)" if moved else "No row moves",
     )
+    axes.use_sticky_edges = False
     axes.invert_yaxis()
     axes.set_xticks([0, 1], ["where the rows lie", "collection points"])
     axes.tick_params(left=False, labelleft=False, bottom=False)

@@ -22,6 +22,10 @@ _PARTS = {
 _METHODS = {"closed form": "Theorem 2's closed form", "quartic": "Theorem 3's quartic", "numerical": "a scan"}
 
 
+def _parse_base(context: click.Context, option: click.Parameter, text: str) -> float:
+    return math.e if text == "e" else click.FloatRange(1, 1e6, min_open=True)(text, option, context)
+
+
 @click.command(context_settings={"show_default": True})
 @click.option("--devices", type=_COUNT, required=True, help="How many devices hold rows.")
 @click.option("--rows", type=click.FloatRange(1, 1e12), required=True, help="Rows on each device.")
@@ -42,14 +46,19 @@ _METHODS = {"closed form": "Theorem 2's closed form", "quartic": "Theorem 3's qu
 )
 @click.option("--parameters", type=_POSITIVE, show_default="features", help="Values in the model.")
 @click.option("--flops", type=_POSITIVE, show_default="parameters", help="FLOPs for one row's gradient.")
-@click.option("--log-base", default="2", metavar="X|e", help="The base of the logarithm in the round count.")
+@click.option(
+    "--log-base",
+    default="2",
+    metavar="X|e",
+    callback=_parse_base,
+    help="The base of the logarithm in the round count.",
+)
 @plot_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def cost(
     kappa: float | None,
     parameters: float | None,
     flops: float | None,
-    log_base: str,
     plot: Path | None,
     as_json: bool,
     **given: Any,
@@ -64,7 +73,6 @@ def cost(
         kappa=kappa or math.sqrt(given["devices"] * given["rows"] * given["features"]),
         parameters=parameters,
         gradient_flops=flops or parameters,
-        log_base=_parse_base(log_base),
         **given,
     )
     if any(math.isnan(value) for value in vars(model).values()):
@@ -77,10 +85,6 @@ def cost(
     if plot:
         _draw(model, report, plot)
     click.echo(json.dumps(report) if as_json else _describe(report))
-
-
-def _parse_base(text: str) -> float:
-    return math.e if text == "e" else click.FloatRange(1, 1e6, min_open=True)(text)
 
 
 def _point(model: PaperModel, gamma: float) -> dict[str, Any]:
