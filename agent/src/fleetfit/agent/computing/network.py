@@ -1,0 +1,62 @@
+"""Backpropagation and minibatch descent for a ReLU network. A linear model is one without hidden layers."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from fleetfit.common.arrays import Floats, Rows
+from fleetfit.common.losses import LOSSES
+from fleetfit.common.shape import ModelShape
+
+# No minibatch moves the weights further, whatever outlier it holds. The limit is on the step and not on the
+# gradient, so it stops binding as the rate falls and leaves the optimum where it is.
+LONGEST_STEP = 0.5
+_DECAY_AT_ONCE = 0.001
+
+
+class Network:
+    """Weights that change in place, with room for one gradient."""
+
+    def __init__(self, shape: ModelShape, weights: Floats) -> None:
+        self.weights = weights.copy()
+        self._loss = LOSSES[shape.loss]
+        self._gradient = np.empty_like(self.weights)
+        self._layers = [(layer[:-1], layer[-1]) for layer in shape.layers(self.weights)]
+        self._slopes = [(layer[:-1], layer[-1]) for layer in shape.layers(self._gradient)]
+
+    def gradient(self, rows: Rows, factor: float = 1.0) -> Floats:
+        """Of the mean loss, times `factor`. The next call overwrites it."""
+        inputs = [rows.features]
+        for matrix, intercept in self._layers[:-1]:
+            active = inputs[-1] @ matrix
+            active += intercept
+            inputs.append(np.maximum(active, 0, out=active))
+        matrix, intercept = self._layers[-1]
+        _, slope = self._loss.value_and_slope(inputs[-1] @ matrix + intercept, rows.targets)
+        # Scaling here is far cheaper than scaling the whole gradient.
+        slope *= factor / len(rows)
+        for depth in reversed(range(len(inputs))):
+            by_matrix, by_intercept = self._slopes[depth]
+            np.matmul(inputs[depth].T, slope, out=by_matrix)
+            np.add.reduce(slope, axis=0, out=by_intercept)
+            if depth:
+                slope = slope @ self._layers[depth][0].T
+                slope *= inputs[depth] > 0
+        return self._gradient
+
+    def descend(self, minibatches: Iterable[Rows], rate: float, penalty: Floats) -> None:
+        """One step down the mean loss + Σ penalty · w² for each minibatch."""
+        # A weak penalty is applied for many steps at once, which saves passes over the weights.
+        decay_per_step, owed = 2 * rate * float(penalty.max()), 0
+        for rows in minibatches:
+            step = self.gradient(rows, rate)
+            length = math.sqrt(step @ step)
+            if length > LONGEST_STEP:
+                step *= LONGEST_STEP / length
+            self.weights -= step
+            owed += 1
+            if owed * decay_per_step > _DECAY_AT_ONCE:
+                self.weights /= 1 + 2 * rate * owed * penalty
+                owed = 0
+        self.weights /= 1 + 2 * rate * owed * penalty
