@@ -39,7 +39,6 @@ def password_file(accounts: Mapping[str, Account]) -> str:
 
 
 def acl_file(roles: Mapping[str, Role], topics: Topics) -> str:
-    """Devices share patterns. These outlive an account, so a revoked device's last will is still heard."""
     lines = [f"pattern {access} {topic}" for access, topic in _device_rules(topics)]
     for name, role in roles.items():
         if role != "device":

@@ -10,12 +10,12 @@ from pathlib import Path
 import click
 
 from fleetfit.cli.connection_options import gateway_connection, state_option
-from fleetfit.common.connection import Connection
+from fleetfit.common.connection import CONNECT_SECONDS, ConnectError, Connection
 from fleetfit.common.errors import InputError
 from fleetfit.common.join_file import OPERATOR_FILE, encode_join_file, read_join_file
 from fleetfit.common.private_files import Owner, make_private_folder, write_private
 from fleetfit.common.topics import check_name
-from fleetfit.coordinator.broker.accounts import Role
+from fleetfit.coordinator.broker.accounts import COORDINATOR, Role
 from fleetfit.coordinator.broker.addresses import is_host
 from fleetfit.coordinator.broker.registry import Record, Registry
 
@@ -64,6 +64,7 @@ def revoke(name: str, state: Path) -> None:
     """Withdraw a join file, and disconnect whoever is using it."""
     with _editing(state) as record:
         record.revoke(name)
+    _clear_device_topics(record.service_connection(COORDINATOR), name)
     click.echo(f"Revoked {name}.")
 
 
@@ -80,6 +81,21 @@ def _editing(state: Path) -> Iterator[Record]:
             yield record
     except PermissionError:
         raise InputError(f"only the owner of {state} may change its accounts: use sudo") from None
+
+
+def _clear_device_topics(coordinator: Connection, name: str) -> None:
+    """Mosquitto sends no will for a client that loses its account, so the device would seem ready."""
+    client = coordinator.new_client(f"revoke-{name}")
+    try:
+        coordinator.connect(client)
+    except ConnectError:
+        return  # A broker that is not running retains nothing.
+    for leaf in ("resources", "state"):
+        sent = client.publish(coordinator.topics.device(name, leaf), qos=1, retain=True)
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while not sent.is_published() and time.monotonic() < deadline and not client.loop(0.1):
+        pass
+    client.disconnect()
 
 
 def _check_replaceable(out: Path, name: str) -> None:
