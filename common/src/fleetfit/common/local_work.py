@@ -16,6 +16,7 @@ from fleetfit.common.wire import Message
 
 MINIBATCH = 32
 PROBE_ROWS = 16  # on which a device compares gradients before and after its updates
+SHARPNESS_GRADIENTS = 4  # one to start from, then power iterations
 
 RowCount = Annotated[int, Meta(ge=0, le=10**12)]
 
@@ -45,15 +46,15 @@ class Descend(Message, frozen=True, tag=44):
 
     change: bytes | None  # quantised, from the last model
     holdout_rows: RowCount  # to judge on, at most
-    training_rows: RowCount
+    training_rows: Annotated[int, Meta(ge=1)]
     visits: RowCount = 0  # the batch times the local updates; 0 only judges
     rate: Weight = 0.0
     bits: int = 8
 
 
 class Descent(Message, frozen=True, tag=45):
-    holdout_loss: float | None  # means, under the model as it came; None without such rows
-    training_loss: float | None
+    holdout_loss: Weight | None  # means, under the model as it came; None without such rows
+    training_loss: Weight
     update: bytes | None = None  # quantised; None if none was asked for, or it overflowed
     smoothness: Weight = 0.0  # β_k
 
@@ -86,7 +87,7 @@ def visit_flops(shape: ModelShape) -> float:
     return shape.gradient_flops + 3 * shape.parameters / MINIBATCH
 
 
-def fixed_flops(shape: ModelShape, judged_rows: int, trains: bool = True) -> float:
+def fixed_flops(shape: ModelShape, judged_rows: float, trains: bool = True) -> float:
     """What a `Descend` costs besides its visits: judging, the two probes and coding the vectors."""
     probes = 2 * PROBE_ROWS * shape.gradient_flops if trains else 0
     return (2 * judged_rows + (16 if trains else 2)) * shape.parameters + probes

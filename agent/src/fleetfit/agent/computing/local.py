@@ -13,6 +13,7 @@ from fleetfit.common.errors import BadMessageError
 from fleetfit.common.local_work import (
     MINIBATCH,
     PROBE_ROWS,
+    SHARPNESS_GRADIENTS,
     Begin,
     Descend,
     Descent,
@@ -29,7 +30,6 @@ from fleetfit.common.local_work import (
 from fleetfit.common.losses import LOSSES
 
 _BLOCK_ROWS = 8 * MINIBATCH
-_POWER_ITERATIONS = 3
 _PROBE_DISTANCE = 0.1
 
 
@@ -40,6 +40,8 @@ class LocalWorker:
 
     def run(self, task: LocalTask) -> tuple[LocalResult, float]:
         """The result, and the FLOPs that it took."""
+        if not len(self._workspace.batch):
+            raise BadMessageError("this device has no rows to train on")
         if isinstance(task, Gauge):
             return _gauge(self._workspace.batch)
         # An overflow shows in the result, and the coordinator recovers from it.
@@ -58,7 +60,7 @@ def _gauge(batch: Rows) -> tuple[Magnitudes, float]:
         block = np.abs(batch.features[start : start + _BLOCK_ROWS], dtype=np.float64)
         absolutes += block.sum(axis=0)
         squares += np.einsum("ij,ij->j", block, block)
-    rows = max(len(batch), 1)
+    rows = len(batch)
     result = Magnitudes(to_float32(absolutes / rows), to_float32(np.sqrt(squares / rows)))
     return result, 4 * batch.features.size
 
@@ -83,32 +85,33 @@ class _Learner:
         rows = self._probe(MINIBATCH)
         at_start = self._network.gradient(rows).copy()
         direction, curvature = at_start, 0.0
-        for _ in range(_POWER_ITERATIONS):
+        for _ in range(SHARPNESS_GRADIENTS - 1):
             if not 0 < (length := _norm(direction)) < math.inf:
                 break
             self._network.weights[:] = self._model.held + direction * (_PROBE_DISTANCE / length)
             direction = self._network.gradient(rows) - at_start
             curvature = _norm(direction) / _PROBE_DISTANCE
-        flops = (_POWER_ITERATIONS + 1) * len(rows) * visit_flops(self._workspace.shape)
+        flops = SHARPNESS_GRADIENTS * len(rows) * visit_flops(self._workspace.shape)
         return Sharpness(_reportable(curvature)), flops
 
     def descend(self, task: Descend) -> tuple[Descent, float]:
         workspace = self._workspace
         if task.bits not in quantise.WIDTHS:
             raise BadMessageError(f"values cannot be coded in {task.bits} bits")
-        probe = self._probe(PROBE_ROWS) if task.visits else None
         model = self._model.held if task.change is None else self._model.receive(task.change)
         holdout_rows = min(task.holdout_rows, len(workspace.holdout))
         training_rows = min(task.training_rows, len(workspace.batch))
-        losses = self._judge(workspace.holdout, holdout_rows), self._judge(workspace.batch, training_rows)
-        flops = fixed_flops(workspace.shape, holdout_rows + training_rows, trains=probe is not None)
-        if probe is None:
+        holdout_loss = self._judge(workspace.holdout, holdout_rows) if holdout_rows else None
+        losses = holdout_loss, self._judge(workspace.batch, training_rows)
+        flops = fixed_flops(workspace.shape, holdout_rows + training_rows, trains=task.visits > 0)
+        if not task.visits:
             return Descent(*losses), flops
 
         flops += task.visits * visit_flops(workspace.shape)
         self._network.weights[:] = model
+        probe = self._probe(PROBE_ROWS)
         before = self._network.gradient(probe).copy()
-        self._network.descend(self._minibatches(task.visits), task.rate, self._penalty)
+        self._network.descend(self._minibatches(task.visits), task.rate / MINIBATCH, self._penalty)
         update = self._network.weights - model
         if not (distance := _norm(update)) < math.inf:
             return Descent(*losses), flops
@@ -119,10 +122,8 @@ class _Learner:
         self._unsent = update - quantise.decode(coded, len(update))
         return Descent(*losses, coded, _reportable(smoothness)), flops
 
-    def _judge(self, rows: Rows, count: int) -> float | None:
+    def _judge(self, rows: Rows, count: int) -> float:
         """The model's mean loss on `count` of the rows, the same ones in every round."""
-        if not count:
-            return None
         shape, total = self._workspace.shape, 0.0
         # One from each stretch of the file, at random: an even stride could fall in step with a cycle.
         edges = np.arange(count + 1) * len(rows) // count
@@ -131,12 +132,10 @@ class _Learner:
             block = self._damped(rows, chosen[start : start + _BLOCK_ROWS])
             scores = shape.scores(self._model.held, block.features)
             total += LOSSES[shape.loss].value_and_slope(scores, block.targets)[0]
-        return total / count
+        return _reportable(total / count)
 
     def _probe(self, count: int) -> Rows:
         batch = self._workspace.batch
-        if not len(batch):
-            raise BadMessageError("this device has no rows to train on")
         return self._damped(batch, self._random.integers(len(batch), size=count))
 
     def _minibatches(self, visits: int) -> Iterator[Rows]:
@@ -165,5 +164,5 @@ def _norm(vector: Floats) -> float:
     return math.sqrt(vector @ vector)
 
 
-def _reportable(curvature: float) -> float:
-    return curvature if curvature < 1e12 else 1e12  # NaN too
+def _reportable(value: float) -> float:
+    return max(value, 0.0) if value < 1e12 else 1e12  # NaN too

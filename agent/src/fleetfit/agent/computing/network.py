@@ -45,18 +45,19 @@ class Network:
                 slope *= inputs[depth] > 0
         return self._gradient
 
-    def descend(self, minibatches: Iterable[Rows], rate: float, penalty: Floats) -> None:
-        """One step down the mean loss + Σ penalty · w² for each minibatch."""
+    def descend(self, minibatches: Iterable[Rows], rate_per_row: float, penalty: Floats) -> None:
+        """Steps down the mean loss + Σ penalty · w², once per minibatch; a short one counts for less."""
         # A weak penalty is applied for many steps at once, which saves passes over the weights.
-        decay_per_step, owed = 2 * rate * float(penalty.max()), 0
+        strongest, owed = float(penalty.max()), 0.0
         for rows in minibatches:
+            rate = rate_per_row * len(rows)
             step = self.gradient(rows, rate)
             length = math.sqrt(step @ step)
             if length > LONGEST_STEP:
                 step *= LONGEST_STEP / length
             self.weights -= step
-            owed += 1
-            if owed * decay_per_step > _DECAY_AT_ONCE:
-                self.weights /= 1 + 2 * rate * owed * penalty
-                owed = 0
-        self.weights /= 1 + 2 * rate * owed * penalty
+            owed += 2 * rate
+            if owed * strongest > _DECAY_AT_ONCE:
+                self.weights /= 1 + owed * penalty
+                owed = 0.0
+        self.weights /= 1 + owed * penalty
