@@ -79,6 +79,10 @@ def is_timestamp(text: str) -> bool:
     return _TIMESTAMP.match(text) is not None
 
 
+def is_total(text: str) -> bool:
+    return re.fullmatch(r"(grand )?totals?:?|sum:?", text.strip(), re.I) is not None
+
+
 def number_code(value: float) -> int:
     if not abs(value) <= LARGEST:
         return OTHER_TEXT

@@ -1,7 +1,6 @@
 """Rows of CSV and its relatives, with whatever a logger or a spreadsheet has put between them."""
 
 import csv
-import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -11,8 +10,10 @@ from fleetfit.common.tables import cells
 from fleetfit.common.tables.columns import AmbiguousNumberError, UnreadableError
 from fleetfit.common.tables.header import ROW_NUMBER, check_names, find_header
 from fleetfit.common.tables.parsing import Progress
+from fleetfit.common.tables.plain import read_plain
+from fleetfit.common.tables.text import last_line_end
 
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)
+_SMALL_PIECE = 1 << 14
 
 
 class DelimitedReader:
@@ -39,6 +40,18 @@ class DelimitedReader:
         self._progress.names = [cells.name_key(name) for name in names]
 
     def blocks(self, piece: bytes, first_line: int) -> Iterator[Floats]:
+        """Halves the piece around any line that the fast way cannot take."""
+        if not piece:
+            return
+        if (block := read_plain(piece, self._progress, keep_all_labels=self._wanted is not None)) is not None:
+            yield block
+        elif len(piece) > _SMALL_PIECE and (cut := last_line_end(piece[: len(piece) // 2])):
+            yield from self.blocks(piece[:cut], first_line)
+            yield from self.blocks(piece[cut:], first_line + piece.count(b"\n", 0, cut))
+        else:
+            yield from self._line_by_line(piece, first_line)
+
+    def _line_by_line(self, piece: bytes, first_line: int) -> Iterator[Floats]:
         progress = self._progress
         rows: list[list[str]] = []
         lines: list[int] = []
@@ -128,4 +141,4 @@ class DelimitedReader:
 def _is_total(row: list[str], others: list[list[str]]) -> bool:
     """A spreadsheet's line of sums."""
     at, text = next((at, text.strip()) for at, text in enumerate(row) if text.strip())
-    return bool(_TOTAL.fullmatch(text)) and all(other[at].strip() != text for other in others)
+    return cells.is_total(text) and all(other[at].strip() != text for other in others)

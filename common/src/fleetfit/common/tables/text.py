@@ -31,7 +31,7 @@ def pieces(file: BufferedReader) -> Iterator[bytes]:
         data = rest + chunk
         if len(data) > MAX_LINE_BYTES:
             data = _without_padding(data)
-        if cut := _last_line_end(data):
+        if cut := last_line_end(data):
             piece, encoding = _utf8(data[:cut], encoding)
             yield piece
         rest = data[cut:]
@@ -94,7 +94,7 @@ def _without_padding(data: bytes) -> bytes:
     return data
 
 
-def _last_line_end(data: bytes) -> int:
+def last_line_end(data: bytes) -> int:
     """Outside quotes, if there is such a line end nearby."""
     end = b"\n" if b"\n" in data else b"\r"
     last = cut = data.rfind(end) + 1
