@@ -22,7 +22,9 @@ def test_derivatives_match_finite_differences(name, outputs):
     above, slope_above = loss.value_and_slope(scores + nudge, targets)
     below, slope_below = loss.value_and_slope(scores - nudge, targets)
     assert (above - below) / 2 == pytest.approx((loss.value_and_slope(scores, targets)[1] * nudge).sum())
-    bent = loss.curvature(scores, targets).times(nudge)
+    axes = loss.axes(outputs)
+    assert len(axes) == loss.axis_count(outputs)
+    bent = (loss.curvature(scores, targets) * (nudge @ axes.T)) @ axes
     np.testing.assert_allclose(bent, (slope_above - slope_below) / 2, atol=1e-13)
     assert (bent * nudge).sum() <= loss.most_curvature * (nudge**2).sum() * (1 + 1e-9)
 
@@ -44,5 +46,5 @@ def test_huge_float32_scores_stay_finite_and_untouched(name, outputs):
     assert value == pytest.approx(LOSSES[name].value_and_slope(scores, targets)[0])
     assert slope.dtype == np.float32
     assert np.isfinite(slope).all()
-    assert np.isfinite(LOSSES[name].curvature(narrow, targets).diagonal).all()
+    assert np.isfinite(LOSSES[name].curvature(narrow, targets)).all()
     np.testing.assert_array_equal(narrow, scores.astype(np.float32))

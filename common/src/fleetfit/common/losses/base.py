@@ -5,29 +5,16 @@ model behind the scores. Arrays come back in the precision of the scores; sums a
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
 from fleetfit.common.arrays import Floats
 
 
-class Curvature(NamedTuple):
-    """Each row's second derivative by its scores: diag(diagonal) − coupling · couplingᵀ."""
-
-    diagonal: Floats  # (rows, outputs)
-    coupling: Floats | None = None  # (rows, outputs); None where the outputs do not interact
-
-    def times(self, directions: Floats) -> Floats:
-        product: Floats = self.diagonal * directions
-        if self.coupling is not None:
-            product -= self.coupling * np.einsum("ij,ij->i", self.coupling, directions)[:, None]
-        return product
-
-
 class Loss(ABC):
     classifies = True
-    couples_outputs = False
+    couples_outputs = False  # whether an axis mixes several outputs
+    is_quadratic = False
     most_curvature: float  # no row's second derivative exceeds this, in any direction
 
     @abstractmethod
@@ -35,7 +22,15 @@ class Loss(ABC):
         """The loss summed over the rows, and its derivative by the scores."""
 
     @abstractmethod
-    def curvature(self, scores: Floats, targets: Floats) -> Curvature: ...
+    def curvature(self, scores: Floats, targets: Floats) -> Floats:
+        """(rows, axes), never negative. A row's second derivative is Σ curvature · axis · axisᵀ."""
+
+    def axes(self, outputs: int) -> Floats:
+        """(axes, outputs): the fixed directions along which the loss bends."""
+        return np.eye(outputs)
+
+    def axis_count(self, outputs: int) -> int:
+        return outputs
 
     def probabilities(self, scores: Floats) -> Floats | None:
         """(rows, classes), or None if the scores imply no probabilities."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fleetfit.common.arrays import Floats
-from fleetfit.common.losses.base import Curvature, Loss
+from fleetfit.common.losses.base import Loss
 
 
 class SquaredHinge(Loss):
@@ -14,8 +14,8 @@ class SquaredHinge(Loss):
         shortfalls = np.maximum(1 - signs * scores, 0)
         return float(np.square(shortfalls).sum(dtype=np.float64)), -2 * signs * shortfalls
 
-    def curvature(self, scores: Floats, targets: Floats) -> Curvature:
-        return Curvature(2 * (_signs(scores, targets) * scores < 1).astype(scores.dtype))
+    def curvature(self, scores: Floats, targets: Floats) -> Floats:
+        return 2 * (_signs(scores, targets) * scores < 1).astype(scores.dtype)
 
 
 def _signs(scores: Floats, targets: Floats) -> Floats:

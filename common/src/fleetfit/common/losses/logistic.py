@@ -3,7 +3,7 @@
 import numpy as np
 
 from fleetfit.common.arrays import Floats
-from fleetfit.common.losses.base import Curvature, Loss
+from fleetfit.common.losses.base import Loss
 
 
 class Logistic(Loss):
@@ -23,9 +23,9 @@ class Logistic(Loss):
         signs /= odds
         return float(losses.sum(dtype=np.float64)), signs
 
-    def curvature(self, scores: Floats, targets: Floats) -> Curvature:
+    def curvature(self, scores: Floats, targets: Floats) -> Floats:
         odds = np.exp(-np.minimum(np.abs(scores), 40))
-        return Curvature(odds / (1 + odds) ** 2)
+        return odds / (1 + odds) ** 2
 
     def probabilities(self, scores: Floats) -> Floats:
         return np.exp(-np.logaddexp(0, np.hstack([scores, -scores])))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fleetfit.common.arrays import Floats
-from fleetfit.common.losses.base import Curvature, Loss
+from fleetfit.common.losses.base import Loss
 
 
 class Softmax(Loss):
@@ -17,9 +17,20 @@ class Softmax(Loss):
         shares[true] -= 1
         return float((np.log(totals) - shifted[true]).sum(dtype=np.float64)), shares.T
 
-    def curvature(self, scores: Floats, targets: Floats) -> Curvature:
-        shares = self.probabilities(scores)
-        return Curvature(shares, shares)
+    def curvature(self, scores: Floats, targets: Floats) -> Floats:
+        shares = self.probabilities(scores).T
+        first, second = np.triu_indices(len(shares), 1)
+        products: Floats = shares[first] * shares[second]
+        return products.T
+
+    def axes(self, outputs: int) -> Floats:
+        """One for each pair of classes."""
+        first, second = np.triu_indices(outputs, 1)
+        classes = np.eye(outputs)
+        return classes[first] - classes[second]
+
+    def axis_count(self, outputs: int) -> int:
+        return outputs * (outputs - 1) // 2
 
     def probabilities(self, scores: Floats) -> Floats:
         return _normalised(_shifted(scores))[0].T
@@ -34,7 +45,7 @@ def _shifted(scores: Floats) -> Floats:
 
 def _normalised(shifted: Floats) -> tuple[Floats, Floats]:
     # The floor keeps subnormal numbers, which are slow, out of the products that follow.
-    shares = np.exp(np.maximum(shifted, -50))
+    shares = np.exp(np.maximum(shifted, -40))
     totals = shares.sum(axis=0)
     shares /= totals
     return shares, totals

@@ -1,0 +1,213 @@
+"""How each solver will go about a job on given collection points, and what that should take.
+
+The solver and the planner both ask here, so a plan is priced on the method that will run. The round
+counts are rough fits to the benchmarks' tasks; the planner corrects them once it has seen real rounds.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fleetfit.common import curvature_coding as coding
+from fleetfit.common.arrays import Floats, Integers
+from fleetfit.common.convex_work import svrg_schedule
+from fleetfit.common.losses import LOSSES
+from fleetfit.common.optimiser.preconditioners import hessian_blocks
+from fleetfit.common.quantise import FLOAT32, encoded_bytes
+from fleetfit.coordinator.planning.paper_cost import run_cost
+from fleetfit.coordinator.planning.types import Workload
+
+PACKET_BYTES = 45  # around a payload: MQTT's header, the topic and the envelope
+SECONDS_PER_VISIT = 2.0  # that a lone collection point works before it reports
+_MESSAGE_SECONDS = 2e-4  # the coordinator's time for one device in a round
+_PASS_SECONDS = 2e-4  # a device's time around one pass over its rows
+_MOST_SOURCES = 4
+_DIRECTIONS = 36
+_BITS = 8
+_HBITS = 8
+_DBITS = 4
+_GBITS = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The collection points, boiled down to what the effort depends on."""
+
+    devices: int  # in the job, with or without a batch
+    points: int
+    rows: float
+    largest_batch: float
+    hessian_rows: float  # in batches that are large enough to send a Hessian
+    pass_seconds: float  # of the slowest gradient
+    slowest_flops: float
+    fastest_flops: float
+    uplink_bytes: float  # the slowest
+    downlink_bytes: float
+    latency: float  # the longest, one way
+
+    @classmethod
+    def of(
+        cls,
+        workload: Workload,
+        batches: Integers,
+        flops: Floats,
+        uplink_bytes: Floats,
+        downlink_bytes: Floats,
+        latency: Floats,
+    ) -> "Layout":
+        """From one value per device. A batch of 0 marks a device that is no collection point."""
+        points = np.flatnonzero(batches)
+        rows, speeds = batches[points], flops[points]
+        return cls(
+            len(batches),
+            len(points),
+            float(rows.sum()),
+            float(rows.max()),
+            float(rows[rows >= coding.fewest_hessian_rows(workload.shape.features)].sum()),
+            float((rows / speeds).max()) * workload.shape.gradient_flops,
+            float(speeds.min()),
+            float(speeds.max()),
+            float(uplink_bytes[points].min()),
+            float(downlink_bytes[points].min()),
+            float(latency[points].max()),
+        )
+
+
+@dataclass(frozen=True)
+class Method:
+    """The accelerated solver's choices."""
+
+    bits: int  # per value of steps and gradients
+    curvature_bits: int
+    hessian_cost: float | None  # in plain rounds, by what the job minimises; None to do without
+    sources: int  # how many of the largest batches send their main directions in the first round
+    directions: int  # from each, at most
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Per round, with occasional work such as Hessians spread over all rounds. Bytes leave out `PACKET_BYTES`."""
+
+    rounds: float
+    down_bytes: float  # per collection point
+    up_bytes: float
+    flops_per_row: float
+    centre_bytes: float = 0.0  # each way, in an exchange of its own after the gather; 0 if there is none
+    centre_flops: float = 0.0
+
+
+def expected_effort(workload: Workload, layout: Layout) -> Effort:
+    if workload.options.chosen_solver == "dsvrg":
+        return _textbook_effort(workload, layout)
+    shape, method = workload.shape, choose_method(workload, layout)
+    passes, hessians = _passes_and_hessians(workload, method.hessian_cost)
+    flops = passes * shape.gradient_flops + hessians * _hessian_flops(workload, layout) / layout.rows
+    if layout.points == 1:
+        rounds = math.ceil(flops * layout.rows / layout.slowest_flops / SECONDS_PER_VISIT)
+        return Effort(rounds, 30, 4 * shape.parameters + 25, flops / rounds)
+    message = encoded_bytes(shape.parameters, method.bits)
+    directions = method.sources * encoded_bytes(method.directions * shape.features, method.curvature_bits)
+    curvature = hessians * _hessian_bytes(workload, method.curvature_bits) + directions / layout.points
+    return Effort(passes, message, message + 9 + curvature / passes, flops / passes)
+
+
+def choose_method(workload: Workload, layout: Layout) -> Method:
+    shape, options = workload.shape, workload.options
+    plain = _round_price(workload, layout, 8)
+    if options.compression == "none":
+        bits = curvature_bits = FLOAT32
+    else:
+        bits = 16 if _round_price(workload, layout, 16) < 1.1 * plain else _BITS
+        curvature_bits = (
+            16
+            if _hessian_price(workload, layout, 16) < 0.5 * plain + _hessian_price(workload, layout, 8)
+            else _HBITS
+        )
+    cost = None
+    if coding.hessian_fits(shape) and (layout.hessian_rows >= layout.rows / 2 or layout.points == 1):
+        cost = _hessian_price(workload, layout, curvature_bits) / _round_price(workload, layout, bits)
+    directions = min(coding.most_directions(int(layout.largest_batch), shape.features), _DIRECTIONS)
+    sources = min(layout.points if options.minimize == "time" else 1 + layout.points // 12, _MOST_SOURCES)
+    if not directions or (cost is not None and cost < 8):
+        sources = 0
+    return Method(bits, curvature_bits, cost, sources, directions)
+
+
+def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tuple[float, float]:
+    shape, loss = workload.shape, LOSSES[workload.shape.loss]
+    digits = _digits(workload)
+    weakness = 0.01 / min(max(workload.l2, 1e-6), 1)
+    alone = 8 * shape.parameters**0.2 * weakness**0.25 * (1.6 if shape.outputs > 1 else 1)
+    alone = 2 + min(alone, 10 + 3 * shape.parameters) * digits / 5
+    if hessian_cost is None:
+        return alone, 0
+    interval = max(1.4 * hessian_cost, 1)
+    if loss.is_quadratic:
+        helped, hessians = interval / 2 + digits, 1.0
+    else:
+        helped = (4 + 0.6 * digits) * weakness**0.11 * interval**0.42
+        hessians = max(helped / interval, 1)
+    return (helped, hessians) if max(helped, interval) < alone else (alone, 0)
+
+
+def _textbook_effort(workload: Workload, layout: Layout) -> Effort:
+    shape = workload.shape
+    steps, minibatch = svrg_schedule(layout.rows / layout.points)
+    condition = (3 + shape.features / minibatch) * 0.1 / max(workload.l2, 1e-6)
+    rounds = 2 + _digits(workload) * (3 + 4 * condition / steps)
+    message = 4 * shape.parameters
+    centre_flops = 1.5 * steps * minibatch * shape.gradient_flops
+    return Effort(min(rounds, 5000), message, message + 9, shape.gradient_flops, message, centre_flops)
+
+
+def _digits(workload: Workload) -> float:
+    return max(-math.log10(workload.options.tolerance), 1)
+
+
+def _round_price(workload: Workload, layout: Layout, bits: int) -> float:
+    if layout.points == 1:
+        return layout.pass_seconds + _PASS_SECONDS
+    message = encoded_bytes(workload.shape.parameters, bits) + PACKET_BYTES
+    seconds = layout.pass_seconds + 2 * layout.latency + _PASS_SECONDS + _MESSAGE_SECONDS * layout.points
+    seconds += _transfer_seconds(workload, layout, message) + message / layout.downlink_bytes
+    return _price(workload, layout, seconds, 2 * message, layout.rows * workload.shape.gradient_flops)
+
+
+def _hessian_price(workload: Workload, layout: Layout, bits: int) -> float:
+    """Of a Hessian on top of a round."""
+    shape = workload.shape
+    flops = _hessian_flops(workload, layout)
+    blocks, size = hessian_blocks(shape)
+    factors = LOSSES[shape.loss].axis_count(shape.outputs) * (shape.features + 1) ** 3
+    # The coordinator is taken to match the fastest device.
+    seconds = (2 * blocks * size**3 + factors * (layout.points - 1)) / layout.fastest_flops / 4
+    seconds += layout.pass_seconds * flops / (layout.rows * shape.gradient_flops)
+    if layout.points == 1:
+        return seconds
+    message = _hessian_bytes(workload, bits)
+    seconds += _transfer_seconds(workload, layout, message) + factors / 3 / layout.slowest_flops
+    return _price(workload, layout, seconds, message, flops)
+
+
+def _hessian_flops(workload: Workload, layout: Layout) -> float:
+    shape = workload.shape
+    sampled = min(coding.hessian_share(shape, layout.rows), 0.6) * layout.rows
+    axes = LOSSES[shape.loss].axis_count(shape.outputs)
+    return axes * sampled * (shape.features + 1) ** 2 + layout.rows * (2 * shape.features + 5 * axes)
+
+
+def _hessian_bytes(workload: Workload, bits: int) -> int:
+    shape = workload.shape
+    return coding.hessian_bytes(LOSSES[shape.loss].axis_count(shape.outputs), shape.features + 1, bits)
+
+
+def _transfer_seconds(workload: Workload, layout: Layout, message: float) -> float:
+    return message * max(1 / layout.uplink_bytes, layout.points / workload.gateway_bytes)
+
+
+def _price(workload: Workload, layout: Layout, seconds: float, bytes_per_point: float, flops: float) -> float:
+    options, traffic = workload.options, bytes_per_point * layout.points
+    if options.minimize == "cost":
+        return run_cost(options, traffic, flops, layout.devices, layout.points)
+    return seconds if options.minimize == "time" else traffic
