@@ -1,15 +1,27 @@
 """The JSON documents on the topics for people. docs/topics.md describes every field."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from fleetfit.common.options import JobOptions
+from fleetfit.common.errors import BadMessageError
+from fleetfit.common.options import JobOptions, Weight
+from fleetfit.common.topics import Name
 
 Phase = Literal[
     "queued", "waiting", "surveying", "collecting", "training", "evaluating", "done", "failed", "cancelled"
 ]
 FINAL_PHASES = ("done", "failed", "cancelled")
+
+T = TypeVar("T")
+Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
+
+
+def parse(payload: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(payload, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise BadMessageError(f"it is malformed ({error})") from None
 
 
 class Document(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,18 +41,18 @@ class DeviceState(Document, frozen=True, kw_only=True):
     boot: str  # new with every start of the agent
     rows: int | None = None
     share_rows: bool = False
-    job: str | None = None
-    model: str | None = None  # the job whose model the device stored last
+    job: Name | None = None
+    model: Name | None = None  # the job whose model the device stored last
     error: str | None = None
 
 
 class Resources(Document, frozen=True, kw_only=True):
-    gflops: float | None = None
-    uplink_mbit: float | None = None
-    downlink_mbit: float | None = None
-    latency_ms: float | None = None  # one way, to the broker
+    gflops: Rate | None = None
+    uplink_mbit: Rate | None = None
+    downlink_mbit: Rate | None = None
+    latency_ms: Weight | None = None  # one way, to the broker
     cpu_percent: float | None = None
-    memory_mb: float | None = None  # available
+    memory_mb: Weight | None = None  # available
     temperature_c: float | None = None
 
 
@@ -78,7 +90,8 @@ class Progress(Document, frozen=True, kw_only=True):
     gradient_norm: float | None
     elapsed: float
     bytes: Traffic
-    waiting_for: list[str]
+    waiting_for: list[str]  # the first few
+    waiting_count: int
     waiting_seconds: float
 
 
@@ -160,3 +173,16 @@ class History(Document, frozen=True, kw_only=True):
     state: JobState
     plan: JobPlan | None
     rounds: list[Round]  # thinned out when the job is long
+
+
+class Response(Document, frozen=True, kw_only=True, omit_defaults=True):
+    """A long answer comes as `text`, in chunks that join into the JSON of `data`."""
+
+    transaction: Any
+    status: Literal["ok", "error"]
+    data: msgspec.Raw = msgspec.Raw()
+    error: str | None = None
+    bad_input: bool = False
+    chunk: int | None = None
+    chunks: int | None = None
+    text: str | None = None

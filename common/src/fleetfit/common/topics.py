@@ -2,16 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from fleetfit.common.errors import InputError
 
 DEFAULT_PREFIX = "fleetfit"
 ANY = "+"
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"
+Name = Annotated[str, Meta(pattern=_NAME)]
 
 
 def is_name(text: str) -> bool:
-    return _NAME.fullmatch(text) is not None
+    return re.match(_NAME, text) is not None
 
 
 def check_name(text: str, what: str = "device name") -> str:

@@ -1,5 +1,9 @@
 """Quantities as people read them."""
 
+from collections.abc import Sequence
+
+BYTES_PER_MBIT = 125_000
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -19,3 +23,9 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.2f} GB"
+
+
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"

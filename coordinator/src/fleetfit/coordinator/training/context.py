@@ -23,6 +23,7 @@ class Answer(Generic[T]):
     value: T
     computing: float  # seconds on the device
     elapsed: float  # seconds from asking to the answer
+    flops: float = 0.0  # as the device counted them
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Training(Protocol):
         gradient_norm: float | None,
         centre: str | None = None,
         details: Mapping[str, float] | None = None,
+        batches: Mapping[str, int] | None = None,  # the rows used in this round, if not all
     ) -> Steps[None]:
         """Publishes the round and keeps `weights`, the best so far, to go on from."""
 
