@@ -79,9 +79,11 @@ def _plan(
     options, costs = training.workload.options, team.costs()
     seconds_left = training.seconds_left - team.judging_seconds()
     rows = schedule.round_rows(int(costs.held.sum()), len(costs.held))
-    cycles = schedule.useful_cycles(costs, rows, seconds_left)
+    cycles = schedule.cycles(costs, rows, seconds_left)
     by_bound = best_steps(landscape, cycles) if landscape else 1
-    steps = options.local_steps or progress.corrected_steps(by_bound, len(cycles))
+    steps = options.local_steps or progress.corrected_steps(
+        by_bound, schedule.worthwhile_steps(costs, cycles)
+    )
     grace = 0.7 * max(1, 0.05 * (options.deadline or 0))
     work = schedule.fit_in(costs, rows, steps, seconds_left, grace)
     if work is None and not training.rounds:

@@ -1,7 +1,7 @@
 """The convergence bound of Mohammad, Sorour and Hefeida, as derived from their prose."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 _DRIFT_WEIGHT = 0.0075  # B0, in the middle of the paper's range
@@ -25,10 +25,9 @@ class Landscape:
         return self.rate * (1 - self.rate * self.smoothness / 2) - _DRIFT_WEIGHT * self.drift(steps) / steps
 
 
-def best_steps(landscape: Landscape, cycles: Sequence[float]) -> int:
-    """The τ that minimises 1 / (L D(τ)), given the seconds t of a round for τ = 1, 2, ...
+def best_steps(landscape: Landscape, cycles: Mapping[int, float]) -> int:
+    """The τ that minimises 1 / (L D(τ)), given the seconds t of a round for each τ, from 1 up.
 
     L = T τ / t updates fit into T seconds, so T drops out. Where no D is positive the answer is 1.
     """
-    gains = [max(landscape.descent(steps), 0) * steps / cycle for steps, cycle in enumerate(cycles, 1)]
-    return 1 + gains.index(max(gains))
+    return max(cycles, key=lambda steps: max(landscape.descent(steps), 0) * steps / cycles[steps])

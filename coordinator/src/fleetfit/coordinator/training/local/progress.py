@@ -68,7 +68,8 @@ class Progress:
         """Uses the time that remains on one long descent from full pace, which may find a better valley."""
         self._pace, self._halvings, self._last_descent_seconds = 1.0, 0, max(seconds_left, 1e-3)
 
-    def corrected_steps(self, by_bound: int, most: int) -> int:
+    def corrected_steps(self, by_bound: int, worthwhile: int) -> int:
         """The bound's local updates, raised while rounds improve the model and lowered when they harm it."""
-        self.trust = min(max(self.trust, 1 / by_bound), most / by_bound)
-        return round(by_bound * self.trust)
+        start = min(by_bound, worthwhile)
+        self.trust = min(max(self.trust, 1 / start), worthwhile / start)
+        return round(start * self.trust)

@@ -1,5 +1,6 @@
 """Who does how much in a round, and at what learning rate. Every array has one entry per device."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from fleetfit.common.arrays import Floats, Integers
 from fleetfit.coordinator.planning.allocation import allocate
 
-MOST_STEPS = 16
+_STEPS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64)  # the values of τ that are scanned
+_MOST_WORTHWHILE_STEPS = 16
 _USUAL_BATCH = 1024
 _LEAST_OF_FAIR_BATCH = 1 / 16
 _WORTHWHILE_OVERHEAD = 0.55
@@ -63,21 +65,21 @@ def share_out(costs: Costs, rows: int, steps: int) -> Work:
     return Work(steps, batches, np.where(batches == costs.held, filled, visits))
 
 
-def useful_cycles(costs: Costs, rows: int, seconds_left: float) -> list[float]:
-    """A round's seconds for τ = 1, 2, ..., for as long as a greater τ may pay.
-
-    That ends where an equal split no longer fits three rounds, which is the paper's τ_max, or where
-    the fixed costs are already the smaller part of the round.
-    """
-    cycles: list[float] = []
+def cycles(costs: Costs, rows: int, seconds_left: float) -> dict[int, float]:
+    """A round's seconds by τ, up to the paper's τ_max: where an equal split still fits three rounds."""
     equal_split = np.minimum(rows // len(costs.held), costs.held)
-    for steps in range(1, MOST_STEPS + 1):
-        if cycles and 3 * costs.seconds(equal_split * steps) > seconds_left:
-            break
-        cycles.append(costs.seconds(share_out(costs, rows, steps).visits))
-        if costs.fixed.max() <= _WORTHWHILE_OVERHEAD * cycles[-1]:
-            break
-    return cycles
+    return {
+        steps: costs.seconds(share_out(costs, rows, steps).visits)
+        for steps in _STEPS
+        if steps == 1 or 3 * costs.seconds(equal_split * steps) <= seconds_left
+    }
+
+
+def worthwhile_steps(costs: Costs, seconds_by_steps: Mapping[int, float]) -> int:
+    """The τ at which fixed costs are down to about half of a round. Longer rounds save little, and drift."""
+    enough = costs.fixed.max() / _WORTHWHILE_OVERHEAD
+    long_enough = [steps for steps, seconds in seconds_by_steps.items() if seconds >= enough]
+    return min(_MOST_WORTHWHILE_STEPS, max(seconds_by_steps), *long_enough)
 
 
 def fit_in(costs: Costs, rows: int, steps: int, seconds_left: float, grace: float) -> Work | None:
@@ -99,9 +101,10 @@ def fit_in(costs: Costs, rows: int, steps: int, seconds_left: float, grace: floa
 def learning_rates(visits: Integers, parts: Floats, safe_rates: Floats, pace: float) -> Floats:
     """Rates at which every device's rate × visits is the same, so that none pulls harder than another.
 
-    A fast device thus takes shorter steps, and its extra rows go into a less noisy update. A device that
-    would have to exceed its safe rate by too much falls short, until the pace has come down.
+    A fast device thus takes shorter steps, and its extra rows go into a less noisy update. On average the
+    rates are `pace` times the safe ones. A device that would have to exceed its safe rate by too much falls
+    short, until the pace has come down.
     """
-    reach = pace * (parts @ visits) / (parts @ (1 / safe_rates))
+    reach = pace / (parts @ (1 / (safe_rates * visits)))
     rates: Floats = np.minimum(reach / visits, _RATE_HEADROOM * safe_rates)
     return rates

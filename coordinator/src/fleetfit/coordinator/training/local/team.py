@@ -190,4 +190,5 @@ def _mean(values: Mapping[str, Floats | float], rows: Mapping[str, int]) -> Floa
 
 
 def _fractions(rows: Mapping[str, int]) -> Floats:
-    return np.fromiter(rows.values(), float) / float(sum(rows.values()))
+    fractions: Floats = np.array(list(rows.values())) / sum(rows.values())
+    return fractions
