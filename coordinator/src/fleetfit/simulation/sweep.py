@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from fleetfit.simulation.virtual_fleet import Trained, VirtualFleet
 
+from fleetfit.client import Trained
 from fleetfit.common.errors import InputError
 from fleetfit.common.options import JobOptions
 from fleetfit.common.units import byte_size, duration
+from fleetfit.simulation.virtual_fleet import VirtualFleet
 
 _COUNTS = 10
 _KEYS = {"time": "seconds", "traffic": "traffic", "cost": "cost"}

@@ -1,27 +1,29 @@
-"""What a layout will take: time to move the rows + rounds × (slowest gather + the centre's step)."""
+"""What a set of batches will take: getting the rows ready + rounds × (slowest gather + the centre's step)."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fleetfit.common.arrays import Integers
+from fleetfit.common.arrays import Floats, Integers
+from fleetfit.common.packing import ENCODE_FLOPS_PER_VALUE, PACK_FLOPS_PER_VALUE, UNPACK_FLOPS_PER_VALUE
 from fleetfit.common.public import Prediction, Traffic
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.paper_cost import run_cost
+from fleetfit.coordinator.training.effort import PACKET_BYTES, Effort, Layout, expected_effort
 
-_PACKET_BYTES = 40
+_SETUP_BYTES, _SETUP_BYTES_PER_FEATURE = 500, 40  # per device: the survey, the columns and the metrics
+_SENDER_BYTES, _SENDER_BYTES_PER_FEATURE = 350, 3  # orders, receipts and a parcel's own header
 
 
 @dataclass(frozen=True)
 class Forecast:
     batches: Integers
-    centre: int | None
     points: int
     rows_moved: float
+    effort: Effort
     rounds: float
     move_seconds: float
-    gather_seconds: float
-    step_seconds: float
+    round_seconds: float
     seconds: float
     bytes: Traffic
     cost: float
@@ -33,7 +35,7 @@ class Forecast:
     def prediction(self) -> Prediction:
         return Prediction(
             rounds=max(round(self.rounds), 1),
-            round_seconds=self.gather_seconds + self.step_seconds,
+            round_seconds=self.round_seconds,
             move_seconds=self.move_seconds,
             seconds=self.seconds,
             bytes=self.bytes,
@@ -44,53 +46,123 @@ class Forecast:
 class Forecaster:
     """`rounds_scale` corrects the solver's estimate of its rounds, once some have been seen."""
 
-    def __init__(self, fleet: Fleet, rounds_scale: float = 1.0) -> None:
-        self.fleet, self.rounds_scale = fleet, rounds_scale
-        workload = fleet.workload
-        self.has_centre = workload.options.chosen_solver == "accelerated"
-        self.message = workload.shape.parameters * (1 if self.has_centre else 4) + _PACKET_BYTES
-        self.row_seconds = workload.shape.gradient_flops / fleet.flops
-        self.fixed_seconds = 2 * fleet.latency + self.message * (1 / fleet.uplink + 1 / fleet.downlink)
-        self.step_seconds = self.fixed_seconds + 6 * self.row_seconds * fleet.total / len(fleet.names)
-        row_bytes = fleet.row_bytes @ fleet.rows / fleet.total
-        self.send_seconds = np.maximum(fleet.row_bytes, 1) / fleet.uplink
-        self.receive_seconds = max(row_bytes, 1) / fleet.downlink
+    def __init__(self, fleet: Fleet, rounds_scale: float = 1.0, begun: bool = False) -> None:
+        self.fleet, self.workload = fleet, fleet.workload
+        self._rounds_scale, self._begun = rounds_scale, begun
+        features = self.workload.shape.features
+        # Per row. Packing overlaps with sending, but a holder unpacks only once it has everything.
+        self._pack_seconds = features * PACK_FLOPS_PER_VALUE / fleet.flops
+        self._encode_seconds = features * ENCODE_FLOPS_PER_VALUE / fleet.flops
+        self._unpack_seconds = features * UNPACK_FLOPS_PER_VALUE / fleet.flops
+        self.send_seconds: Floats = np.maximum(fleet.row_bytes / fleet.uplink, self._pack_seconds)
+        self.receive_seconds: Floats = max(fleet.row_bytes @ fleet.rows / fleet.total, 1) / fleet.downlink
 
-    def forecast(self, batches: Integers, centre: int | None) -> Forecast:
-        fleet, workload = self.fleet, self.fleet.workload
-        points = np.flatnonzero(batches)
+    def row_seconds(self, effort: Effort) -> Floats:
+        return effort.flops_per_row / self.fleet.flops
+
+    def fixed_seconds(self, effort: Effort) -> Floats:
+        """A device's round without any rows."""
+        return self._exchange_seconds(effort.down_bytes, effort.up_bytes)
+
+    def forecast(self, batches: Integers) -> Forecast:
+        fleet, options, features = self.fleet, self.workload.options, self.workload.shape.features
+        effort = expected_effort(
+            self.workload,
+            Layout.of(self.workload, batches, fleet.flops, fleet.uplink, fleet.downlink, fleet.latency),
+        )
+        points, rounds = int(np.count_nonzero(batches)), effort.rounds * self._rounds_scale
         sent, received = fleet.flows(batches)
-        row_bytes = float(sent @ fleet.row_bytes)
-        move = max((sent * self.send_seconds).max(), (received * self.receive_seconds).max())
-        move = max(move, row_bytes / workload.gateway_bytes) + 4 * fleet.latency.mean() * (row_bytes > 0)
-        finish = self.fixed_seconds[points] + batches[points] * self.row_seconds[points]
-        gather = (finish + np.arange(len(points)) * self.message / workload.gateway_bytes).max()
-        steppers = points if centre is None else np.array([centre])
-        step = (self.fixed_seconds[steppers] + 6 * batches[steppers] * self.row_seconds[steppers]).mean()
-        centre_rows = batches[steppers].mean()
-        rounds = self.rounds_scale * 15 * (1 + workload.shape.features * 10 / centre_rows) ** 0.3
+        moved = float(sent.sum())
+
+        move_seconds = self._move_seconds(batches, sent, received) if moved else 0.0
+        round_seconds = self._gather_seconds(batches, effort) + self._step_seconds(batches, effort)
+        around = self._around_seconds(batches, received)
+        seconds = around + move_seconds + rounds * round_seconds
+
+        round_bytes = points * (effort.down_bytes + effort.up_bytes + 2 * PACKET_BYTES)
+        round_bytes += 2 * (effort.centre_bytes + PACKET_BYTES) if effort.centre_bytes else 0
+        per_sender = _SENDER_BYTES + _SENDER_BYTES_PER_FEATURE * features
+        per_device = _SETUP_BYTES + _SETUP_BYTES_PER_FEATURE * features + 4 * self.workload.shape.parameters
         traffic = Traffic(
-            rows=round(2 * row_bytes), rounds=round(rounds * 2 * (len(points) + 1) * self.message)
+            setup=0 if self._begun else per_device * len(batches),
+            rows=round(2 * (sent @ fleet.row_bytes + per_sender * np.count_nonzero(sent))),
+            rounds=round(rounds * round_bytes),
         )
-        flops = rounds * workload.shape.gradient_flops * (fleet.total + 6 * centre_rows)
-        total = traffic.rows + traffic.rounds
-        cost = run_cost(workload.options, total, flops, len(fleet.names), len(points))
-        seconds = float(move + rounds * (gather + step))
-        value = {"time": seconds, "traffic": total, "cost": cost}[workload.options.minimize]
+        flops = rounds * (effort.flops_per_row * fleet.total + effort.centre_flops)
+        flops += features * (ENCODE_FLOPS_PER_VALUE * fleet.total + UNPACK_FLOPS_PER_VALUE * moved)
+        cost = run_cost(options, traffic.rows + traffic.rounds, flops, len(batches), points)
+
+        value = {"time": seconds, "traffic": traffic.rows + traffic.rounds, "cost": cost}[options.minimize]
+        if options.deadline and seconds > options.deadline and options.minimize == "time":
+            # The job will be cut short, so what counts is the share of its rounds that fits.
+            left = max(options.deadline - around - move_seconds, 1e-9)
+            value = options.deadline * rounds * round_seconds / left
         return Forecast(
-            batches,
-            centre,
-            len(points),
-            float(sent.sum()),
-            float(rounds),
-            float(move),
-            float(gather),
-            float(step),
-            seconds,
-            traffic,
-            cost,
-            value,
+            batches, points, moved, effort, rounds, move_seconds, round_seconds, seconds, traffic, cost, value
         )
 
-    def bottleneck(self, layout: Forecast) -> str:
-        return "the rounds"
+    def bottleneck(self, forecast: Forecast) -> str:
+        """The largest single part of the time, in plain words."""
+        fleet, effort, batches, rounds = self.fleet, forecast.effort, forecast.batches, forecast.rounds
+        sent, received = fleet.flows(batches)
+        finish = np.where(batches > 0, self.fixed_seconds(effort) + batches * self.row_seconds(effort), 0)
+        last = rounds * (np.arange(len(batches)) == finish.argmax())
+        per_device = {
+            "computing on {}": last * batches * self.row_seconds(effort),
+            "the latency to {}": last * 2 * fleet.latency,
+            "the link of {}, in the rounds": last * (self.fixed_seconds(effort) - 2 * fleet.latency),
+            "packing rows on {}": sent * self._pack_seconds,
+            "sending rows over the uplink of {}": sent * fleet.row_bytes / fleet.uplink,
+            "receiving rows over the downlink of {}": received * self.receive_seconds,
+        }
+        parts = {text.format(fleet.names[each.argmax()]): each.max() for text, each in per_device.items()}
+        shared = (forecast.bytes.rows + forecast.bytes.rounds) / 2 / self.workload.gateway_bytes
+        parts |= {
+            "the gateway's link": shared,
+            "the centre's step": rounds * self._step_seconds(batches, effort),
+        }
+        return max(parts, key=lambda text: parts[text])
+
+    def _exchange_seconds(self, down_bytes: float, up_bytes: float) -> Floats:
+        fleet = self.fleet
+        down, up = down_bytes + PACKET_BYTES, up_bytes + PACKET_BYTES
+        return 2 * fleet.latency + down / fleet.downlink + up / fleet.uplink
+
+    def _gather_seconds(self, batches: Integers, effort: Effort) -> float:
+        """Tasks leave the gateway's link in name order, and answers enter it as they come."""
+        finish = (self.fixed_seconds(effort) + batches * self.row_seconds(effort))[batches > 0]
+        turns = np.arange(1, len(finish) + 1) / self.workload.gateway_bytes
+        finish = np.sort(finish + turns * (effort.down_bytes + PACKET_BYTES))
+        return float((finish + turns[::-1] * (effort.up_bytes + PACKET_BYTES)).max())
+
+    def _step_seconds(self, batches: Integers, effort: Effort) -> float:
+        """Of a centre that rotates."""
+        if not effort.centre_bytes:
+            return 0.0
+        exchange = self._exchange_seconds(effort.centre_bytes, effort.centre_bytes)
+        return float((exchange + effort.centre_flops / self.fleet.flops)[batches > 0].mean())
+
+    def _move_seconds(self, batches: Integers, sent: Floats, received: Floats) -> float:
+        fleet = self.fleet
+        far = fleet.latency[received > 0].max()
+        travelling = max(
+            (sent * self.send_seconds + 4 * fleet.latency)[sent > 0].max(),
+            (received * self.receive_seconds).max() + 4 * fleet.latency[sent > 0].min(),
+            sent @ fleet.row_bytes / self.workload.gateway_bytes,
+        )
+        unpacking = 2 * fleet.latency + batches * self._encode_seconds + received * self._unpack_seconds
+        return float(travelling + 2 * far + unpacking[received > 0].max())
+
+    def _around_seconds(self, batches: Integers, received: Floats) -> float:
+        """The survey, arranging the rows that stay, and the evaluation."""
+        fleet, shape = self.fleet, self.workload.shape
+        encoding = np.where(received > 0, 0, batches * self._encode_seconds)
+        if self._begun:
+            return float((2 * fleet.latency + encoding * (batches != fleet.placed))[batches > 0].max())
+        columns = _SETUP_BYTES_PER_FEATURE * shape.features / 2
+        phases = (
+            self._exchange_seconds(0, columns),
+            self._exchange_seconds(columns, 0) + encoding,
+            self._exchange_seconds(4 * shape.parameters, 0),
+        )
+        return float(sum(phase[fleet.online].max() for phase in phases))

@@ -7,34 +7,38 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from fleetfit.common.arrays import Integers
 from fleetfit.common.public import JobPlan, Move, Prediction, Round
 from fleetfit.coordinator.planning.calibration import rounds_left, worth_a_look
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
-from fleetfit.coordinator.planning.search import best_layout, best_unmoved
+from fleetfit.coordinator.planning.search import best_forecast
 from fleetfit.coordinator.planning.shares import assign_shares
 from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
 
-_SHORT_JOB = 0.7  # the fewest rounds that are plausible, as a share of those expected
-_RESTART_ROUNDS = 2  # what starting the solver again costs
-_LEAST_GAIN = {"time": 0.15, "traffic": 0.05, "cost": 0.05}  # timings are noisy; counts are not
+_SHORT_JOB = 0.8  # the fewest rounds that are plausible, as a share of those expected
+_WORTH_MOVING = 0.02  # a smaller gain is within the forecast's error
+_WORTH_CHANGING = {"time": 0.15, "traffic": 0.05, "cost": 0.05}  # timings are noisy; counts are not
+_RESTART_ROUNDS = 1
+_SKEW_WEIGHT = 4
 
 
 def plan_job(devices: Sequence[Device], workload: Workload, held: Sequence[Share] = ()) -> Plan:
     """`held` lists copies of rows on devices other than their owner. An offline owner has no FLOPs."""
     options = workload.options
     forecaster = Forecaster(Fleet(devices, workload, held))
-    unmoved = best_unmoved(forecaster)
+    unmoved = forecaster.forecast(forecaster.fleet.placed.astype(np.int64))
     if options.chosen_solver == "local-sgd":
         return _plan(forecaster, unmoved)
 
-    best = best_layout(forecaster)
-    calibrating = False
-    if best.rows_moved and options.collection_points is None and options.allocation == "adaptive":
+    best, calibrating = best_forecast(forecaster), False
+    if options.allocation == "adaptive" and options.collection_points in (None, unmoved.points):
         short = Forecaster(forecaster.fleet, _SHORT_JOB)
-        moving, staying = (short.forecast(each.batches, each.centre) for each in (best, unmoved))
-        calibrating = moving.value > staying.value
-    plan = _plan(forecaster, unmoved if calibrating else best)
+        if best.value > (1 - _WORTH_MOVING) * unmoved.value:
+            best = unmoved
+        elif short.forecast(best.batches).value > short.forecast(unmoved.batches).value:
+            best, calibrating = unmoved, True
+    plan = _plan(forecaster, best)
     summary = msgspec.structs.replace(
         plan.summary,
         in_place=unmoved.prediction(),
@@ -58,25 +62,32 @@ def replan(
     options = workload.options
     if options.chosen_solver == "local-sgd" or options.allocation == "equal" or not worth_a_look(rounds):
         return None
+    if not any(device.shares_rows and device.rows for device in devices):
+        return None
+    # The job may have had to give up its count of points when it lost a device.
+    count = options.collection_points and len(current.summary.batches)
+    deadline = options.deadline and max(options.deadline - rounds[-1].elapsed, 1e-3)
+    workload = replace(
+        workload, options=msgspec.structs.replace(options, collection_points=count, deadline=deadline)
+    )
+
     fleet = Fleet(devices, workload, current.shares)
-    batches, centre = fleet.placed.astype(np.int64), fleet.index.get(current.centre or "")
-    expected = Forecaster(fleet).forecast(batches, centre).rounds
-    left = rounds_left(rounds, options.tolerance, expected)
+    expected = Forecaster(fleet).forecast(fleet.placed.astype(np.int64))
+    left = rounds_left(rounds, options.tolerance, expected.rounds)
     if left <= 2 * _RESTART_ROUNDS:
         return None
+    staying = Forecaster(fleet, left / expected.rounds, begun=True).forecast(expected.batches)
 
-    staying = Forecaster(fleet, left / expected).forecast(batches, centre)
-    fleets = [fleet]
-    if (with_copies := Fleet(devices, workload, held)).shares != fleet.shares:
-        fleets.append(with_copies)
-    forecasters = [Forecaster(each, left / expected) for each in fleets]
+    # Copies from earlier plans make some other layouts cheap.
+    with_copies = Fleet(devices, workload, held)
+    starts = [fleet] if with_copies.shares == fleet.shares else [fleet, with_copies]
+    forecasters = [
+        Forecaster(start, (left + _RESTART_ROUNDS) / expected.rounds, begun=True) for start in starts
+    ]
     forecaster, best = min(
-        ((each, best_layout(each)) for each in forecasters), key=lambda pair: pair[1].rank()
+        ((each, best_forecast(each)) for each in forecasters), key=lambda pair: pair[1].rank()
     )
-    restarted = Forecaster(forecaster.fleet, (left + _RESTART_ROUNDS) / expected)
-    if restarted.forecast(best.batches, best.centre).value > staying.value * (
-        1 - _LEAST_GAIN[options.minimize]
-    ):
+    if best.value > (1 - _WORTH_CHANGING[options.minimize]) * staying.value:
         return None
     return _plan(forecaster, best)
 
@@ -85,17 +96,32 @@ def _if_shared(devices: Sequence[Device], workload: Workload, held: Sequence[Sha
     if all(device.shares_rows or not device.rows or not device.flops for device in devices):
         return None
     sharing = [replace(device, shares_rows=device.flops > 0) for device in devices]
-    return best_layout(Forecaster(Fleet(sharing, workload, held))).prediction()
+    return best_forecast(Forecaster(Fleet(sharing, workload, held))).prediction()
 
 
-def _plan(forecaster: Forecaster, layout: Forecast) -> Plan:
+def _centre(fleet: Fleet, batches: Integers) -> int:
+    """Its rows stand in for everyone's, so they should be many, in a mix of classes like the fleet's."""
+    skew = (
+        np.abs(fleet.class_mix - fleet.pooled_mix).sum(axis=1)
+        * fleet.rows
+        / np.maximum(batches, 1).clip(fleet.rows)
+    )
+    return int(np.argmax(batches / (1 + _SKEW_WEIGHT * skew)))
+
+
+def _plan(forecaster: Forecaster, forecast: Forecast) -> Plan:
     fleet = forecaster.fleet
-    settled, moved = assign_shares(fleet, layout.batches, layout.centre)
+    fixed = (
+        [_centre(fleet, forecast.batches)] if fleet.workload.options.chosen_solver == "accelerated" else []
+    )
+    settled, moved = assign_shares(
+        fleet, forecast.batches, fixed or np.flatnonzero(forecast.batches).tolist()
+    )
     moves = Counter[tuple[str, str]]()
     for share in moved:
         moves[share.owner, share.holder] += share.rows
-    batches = {name: rows for name, rows in zip(fleet.names, layout.batches.tolist(), strict=True) if rows}
-    centre = None if layout.centre is None else fleet.names[layout.centre]
+    batches = {name: rows for name, rows in zip(fleet.names, forecast.batches.tolist(), strict=True) if rows}
+    centre = fleet.names[fixed[0]] if fixed else None
     summary = JobPlan(
         minimize=fleet.workload.options.minimize,
         collection_points=list(batches),
@@ -103,7 +129,7 @@ def _plan(forecaster: Forecaster, layout: Forecast) -> Plan:
         rows={device.name: device.rows for device in fleet.devices},
         batches=batches,
         moves=[Move(sender=pair[0], receiver=pair[1], rows=rows) for pair, rows in sorted(moves.items())],
-        predicted=layout.prediction(),
-        bottleneck=forecaster.bottleneck(layout),
+        predicted=forecast.prediction(),
+        bottleneck=forecaster.bottleneck(forecast),
     )
     return Plan(tuple(sorted(settled + moved)), centre, summary)

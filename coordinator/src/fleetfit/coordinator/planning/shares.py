@@ -1,7 +1,6 @@
 """From batch sizes to who works on which rows, moving as few as possible."""
 
-from collections import deque
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,72 +8,81 @@ from fleetfit.common.arrays import Integers
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.types import Share
 
-_CENTRE_PORTIONS = 16
-_CENTRE_CHOICES = 64  # senders compared for each portion, which bounds the work in a large fleet
+_PORTIONS = 8  # in all the centres' batches together; each further sender costs messages
+_CHOICES = 64  # senders compared for each portion, which bounds the work in a large fleet
 
 
-def assign_shares(fleet: Fleet, batches: Integers, centre: int | None) -> tuple[list[Share], list[Share]]:
-    """The shares that need no transfer, and those that do."""
+def assign_shares(fleet: Fleet, batches: Integers, centres: Sequence[int]) -> tuple[list[Share], list[Share]]:
+    """The shares that need no transfer, and those that do. `centres` choose their rows first."""
     lacking = dict(zip(fleet.names, (batches - fleet.placed).astype(int).tolist(), strict=True))
     settled, released = [], []
     for share in sorted(fleet.shares, key=lambda share: share.holder == share.owner):
-        spare = max(-lacking[share.holder], 0) if fleet.shares_rows[fleet.index[share.owner]] else 0
-        kept, given = _cut(share, share.rows - spare)
-        lacking[share.holder] += given.rows
-        settled.append(kept)
-        released.append(given)
+        spare = (
+            min(max(-lacking[share.holder], 0), share.rows)
+            if fleet.shares_rows[fleet.index[share.owner]]
+            else 0
+        )
+        lacking[share.holder] += spare
+        settled.append(Share(share.owner, share.start, share.stop - spare, share.holder))
+        released.append(Share(share.owner, share.stop - spare, share.stop, share.owner))
 
-    loose: deque[Share] = deque()
+    loose = []
     for share in released:
-        back, rest = _cut(share, lacking[share.owner])
-        lacking[share.owner] -= back.rows
-        settled.append(replace(back, holder=share.owner))
-        if rest.rows:
-            loose.append(rest)
+        taken_back = min(lacking[share.owner], share.rows)
+        lacking[share.owner] -= taken_back
+        settled.append(Share(share.owner, share.start, share.start + taken_back, share.owner))
+        if taken_back < share.rows:
+            loose.append(Share(share.owner, share.start + taken_back, share.stop, share.owner))
 
-    moved: list[Share] = []
-    if centre is not None and 0 < lacking[fleet.names[centre]] < sum(share.rows for share in loose):
-        moved, loose = _fill_centre(fleet, centre, lacking.pop(fleet.names[centre]), list(loose))
+    pool, moved = _Pool(fleet, loose), list[Share]()
+    for centre in centres:
+        moved += pool.take_balanced(
+            centre, lacking.pop(fleet.names[centre]), max(_PORTIONS // len(centres), 2)
+        )
     for holder, rows in lacking.items():
-        while rows > 0:
-            taken, rest = _cut(loose.popleft(), rows)
-            moved.append(replace(taken, holder=holder))
-            rows -= taken.rows
-            if rest.rows:
-                loose.appendleft(rest)
+        moved += pool.take(holder, rows)
     return [share for share in settled if share.rows], moved
 
 
-def _cut(share: Share, rows: int) -> tuple[Share, Share]:
-    """The first `rows`, or as many as there are, and the rest."""
-    middle = share.start + min(max(rows, 0), share.rows)
-    return (
-        Share(share.owner, share.start, middle, share.holder),
-        Share(share.owner, middle, share.stop, share.holder),
-    )
+class _Pool:
+    """Rows that are looking for a holder."""
 
+    def __init__(self, fleet: Fleet, loose: list[Share]) -> None:
+        self._fleet = fleet
+        # Neighbours by name often hold alike rows.
+        self._loose = [loose[index] for index in np.random.default_rng(0).permutation(len(loose))]
+        self._left = np.array([share.rows for share in self._loose], dtype=int)
+        self._excess = fleet.class_mix[[fleet.index[share.owner] for share in self._loose]] - fleet.pooled_mix
+        self._next = 0
 
-def _fill_centre(
-    fleet: Fleet, centre: int, wanted: int, loose: list[Share]
-) -> tuple[list[Share], deque[Share]]:
-    """The centre's rows stand in for everyone's: take portions that bring its classes nearest the fleet's."""
-    offered = np.array([share.rows for share in loose])
-    excess_per_row = fleet.class_mix[[fleet.index[share.owner] for share in loose]] - fleet.pooled_mix
-    excess = fleet.placed[centre] * (fleet.class_mix[centre] - fleet.pooled_mix)
-    portion = -(-wanted // _CENTRE_PORTIONS)
-    left = offered.copy()
-    shuffled = np.random.default_rng(0).permutation(len(loose))
-    while wanted:
-        senders = shuffled[left[shuffled] > 0][:_CENTRE_CHOICES]
-        rows = np.minimum(left[senders], min(portion, wanted))
-        outcomes = excess + rows[:, None] * excess_per_row[senders]
-        # Among equals, as when there are no classes, draw on the sender that has given the least.
-        best = np.lexsort((-left[senders] / offered[senders], np.square(outcomes).sum(axis=1)))[0]
-        excess = outcomes[best]
-        left[senders[best]] -= rows[best]
-        wanted -= int(rows[best])
-    halves = [_cut(share, rows) for share, rows in zip(loose, (offered - left).tolist(), strict=True)]
-    return (
-        [replace(taken, holder=fleet.names[centre]) for taken, _ in halves if taken.rows],
-        deque(rest for _, rest in halves if rest.rows),
-    )
+    def take(self, holder: str, rows: int) -> Iterator[Share]:
+        while rows:
+            if taken := min(int(self._left[self._next]), rows):
+                rows -= taken
+                yield self._cut(self._next, taken, holder)
+            else:
+                self._next += 1
+
+    def take_balanced(self, holder: int, rows: int, portions: int) -> list[Share]:
+        """Takes the portions that bring the holder's classes nearest to the fleet's."""
+        fleet, portion = self._fleet, -(-rows // portions)
+        excess = fleet.placed[holder] * (fleet.class_mix[holder] - fleet.pooled_mix)
+        taken: dict[int, int] = {}
+        left = self._left.copy()
+        while rows:
+            senders = np.flatnonzero(left)[:_CHOICES]
+            sizes = np.minimum(left[senders], min(portion, rows))
+            outcomes = excess + sizes[:, None] * self._excess[senders]
+            # Among equals, as when there are no classes, draw on the sender that has the most left.
+            best = np.lexsort((-left[senders], np.square(outcomes).sum(axis=1)))[0]
+            sender, size, excess = int(senders[best]), int(sizes[best]), outcomes[best]
+            taken[sender] = taken.get(sender, 0) + size
+            left[sender] -= size
+            rows -= size
+        return [self._cut(sender, size, fleet.names[holder]) for sender, size in taken.items()]
+
+    def _cut(self, index: int, rows: int, holder: str) -> Share:
+        share = self._loose[index]
+        start = share.stop - int(self._left[index])
+        self._left[index] -= rows
+        return Share(share.owner, start, start + rows, holder)
