@@ -85,7 +85,7 @@ class Forecaster:
         per_device = _SETUP_BYTES + _SETUP_BYTES_PER_FEATURE * features + 4 * self.workload.shape.parameters
         traffic = Traffic(
             setup=0 if self._begun else per_device * len(batches),
-            rows=round(2 * (sent @ fleet.row_bytes + per_sender * np.count_nonzero(sent))),
+            rows=round(2 * float(sent @ fleet.row_bytes + per_sender * np.count_nonzero(sent))),
             rounds=round(rounds * round_bytes),
         )
         flops = rounds * (effort.flops_per_row * fleet.total + effort.centre_flops)
