@@ -13,6 +13,7 @@ from fleetfit.common.schema import Schema
 from fleetfit.common.transfer import Courier
 
 _PARCELS_UNDER_WAY = 2
+_BYTES_UNDER_WAY = 128 * 1024  # more parcels may go while they stay below this, or small ones would crawl
 _RECEIPT_SECONDS = 5.0
 _MOST_TRIES = 6
 
@@ -60,9 +61,13 @@ class Shipment:
     def _advance(self) -> None:
         if self._all_packed and not self._under_way:
             self._end(None)
-        elif not (self._all_packed or self._packing or len(self._under_way) >= _PARCELS_UNDER_WAY):
+        elif not (self._all_packed or self._packing or self._is_full()):
             self._packing = True
             self._node.compute(lambda: next(self._parcels, (None, 0.0)), self._on_packed)
+
+    def _is_full(self) -> bool:
+        sizes = [len(message) for message in self._under_way.values()]
+        return len(sizes) >= _PARCELS_UNDER_WAY and sum(sizes) >= _BYTES_UNDER_WAY
 
     def _on_packed(self, packed: Computed[_Packed | None]) -> None:
         self._packing = False
