@@ -161,14 +161,18 @@ def compare(folder, half):
     print(f"\n{half}: mean {np.mean(overheads):.1%}, worst {max(overheads):.1%}")
 
 
-def targets(folder):
+def mnist_on_two_speeds(folder):
+    """As planned, and with every row left in place."""
     devices, options = prepare(folder, "MNIST", two_speeds(50), "iid")
-    planned = VirtualFleet(devices).train(options).result
     private = [(replace(spec, share_rows=False), table) for spec, table in devices]
-    in_place = VirtualFleet(private).train(options).result
+    return [VirtualFleet(fleet).train(options).result for fleet in (devices, private)]
+
+
+def targets(folder):
+    planned, in_place = mnist_on_two_speeds(folder)
     print(
-        f"Ten-class MNIST: {planned.seconds:.1f} s moving {planned.rows_moved:,} rows, {in_place.seconds:.1f} s "
-        f"in place (simulated); converged: {planned.converged and in_place.converged}"
+        f"Ten-class MNIST: {planned.seconds:.1f} s moving {planned.rows_moved:,} rows, and "
+        f"{in_place.seconds:.1f} s in place (simulated); converged: {planned.converged and in_place.converged}"
     )
     for name in ("Covtype 7", "Covtype 7, 32,000 rows"):
         devices, options = prepare(folder, name, two_speeds(1), "iid")

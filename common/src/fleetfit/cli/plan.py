@@ -4,13 +4,13 @@ from collections import defaultdict
 from pathlib import Path
 
 import click
-import msgspec
-from fleetfit.cli.job_options import job_options
-from fleetfit.client import Client
 
 from fleetfit.cli.connection_options import operator_options
+from fleetfit.cli.job_options import job_options
+from fleetfit.cli.outputs import echo_json, json_option
 from fleetfit.cli.pictures import plot_option
 from fleetfit.cli.plan_picture import draw_plan
+from fleetfit.client import Client
 from fleetfit.common.connection import Connection
 from fleetfit.common.options import JobOptions
 from fleetfit.common.public import JobPlan, Move, Prediction
@@ -22,7 +22,7 @@ _MOST_POINTS, _MOST_SENDERS = 12, 3
 @click.command()
 @job_options
 @plot_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 @operator_options
 def plan(connection: Connection, options: JobOptions, plot: Path | None, as_json: bool) -> None:
     """Show what train would do and cost, without moving a row."""
@@ -30,7 +30,10 @@ def plan(connection: Connection, options: JobOptions, plot: Path | None, as_json
         planned = client.plan(options)
     if plot:
         draw_plan(planned, plot)
-    click.echo(msgspec.json.encode(planned) if as_json else describe_plan(planned))
+    if as_json:
+        echo_json(planned)
+    else:
+        click.echo(describe_plan(planned))
 
 
 def describe_plan(plan: JobPlan) -> str:

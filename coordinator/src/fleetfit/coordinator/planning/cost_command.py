@@ -1,6 +1,5 @@
 """`fleetfit cost`: the first paper's model by itself."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
+from fleetfit.cli.outputs import echo_json, json_option
 from fleetfit.cli.pictures import BLUE, GREEN, ORANGE, picture, plot_option
 from fleetfit.common.errors import InputError
 from fleetfit.coordinator.planning.paper_cost import PaperModel
@@ -54,7 +54,7 @@ def _parse_base(context: click.Context, option: click.Parameter, text: str) -> f
     help="The base of the logarithm in the round count.",
 )
 @plot_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 def cost(
     kappa: float | None,
     parameters: float | None,
@@ -84,7 +84,10 @@ def cost(
     }
     if plot:
         _draw(model, report, plot)
-    click.echo(json.dumps(report) if as_json else _describe(report))
+    if as_json:
+        echo_json(report)
+    else:
+        click.echo(_describe(report))
 
 
 def _point(model: PaperModel, gamma: float) -> dict[str, Any]:
