@@ -33,7 +33,6 @@ class GradientAndDirections(Message, frozen=True, tag=22):
 
     gradient: Gradient
     count: Annotated[int, Meta(ge=1)]
-    bits: int
 
 
 class Sums(Message, frozen=True, tag=23):
@@ -49,6 +48,7 @@ class Minimise(Message, frozen=True, tag=24):
     tolerance: Positive
     flops: Amount
     hessian_cost: Amount | None  # in gradients; None to do without
+    directions: Annotated[int, Meta(ge=0, le=1000)]  # to precondition with until the first Hessian
 
 
 class Minimised(Message, frozen=True, tag=25):

@@ -11,12 +11,12 @@ import numpy as np
 from fleetfit.common.arrays import Floats, Integers, from_float32, to_float32
 from fleetfit.common.errors import BadMessageError
 from fleetfit.common.losses import LOSSES
-from fleetfit.common.quantise import decode, encode, encoded_bytes
+from fleetfit.common.quantise import FLOAT32, decode, encode, encoded_bytes
 from fleetfit.common.shape import ModelShape
 
 _MOST_HESSIAN_VALUES = 1_300_000  # bounds a device's memory
 _MOST_AXES = 200
-_SAMPLED_PER_COLUMN = 200
+_SAMPLED_PER_COLUMN = 400
 _FEWEST_ROWS = 50
 _ROWS_PER_DIRECTION = 6
 _MOST_DIRECTIONS = 64
@@ -77,14 +77,23 @@ def decode_hessian(data: bytes, axes: int, width: int) -> Floats:
     return scaled @ scaled.transpose(0, 2, 1)
 
 
-def encode_directions(directions: Floats, rest: float, bits: int) -> bytes:
+def directions_bytes(count: int, features: int, gradient_bits: int) -> int:
+    return 4 + encoded_bytes(count * features, _direction_bits(gradient_bits))
+
+
+def encode_directions(directions: Floats, rest: float, gradient_bits: int) -> bytes:
     """`directions` is (count, features); `rest` is the mean square per feature that they leave out."""
-    return to_float32(np.array([rest])) + encode(directions.ravel(), bits)
+    return to_float32(np.array([rest])) + encode(directions.ravel(), _direction_bits(gradient_bits))
 
 
 def decode_directions(data: bytes, count: int, features: int) -> tuple[Floats, float]:
     directions = decode(data[4:], count * features).reshape(count, features)
     return directions, abs(float(from_float32(data[:4], 1)[0]))
+
+
+def _direction_bits(gradient_bits: int) -> int:
+    """Rough directions do as well as exact ones."""
+    return FLOAT32 if gradient_bits == FLOAT32 else gradient_bits // 2
 
 
 def _factors(scaled: Floats) -> Floats:

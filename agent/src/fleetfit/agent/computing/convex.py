@@ -30,6 +30,7 @@ from fleetfit.common.optimiser.search import Search
 from fleetfit.common.quantise import WIDTHS, Mirror
 
 _OVERFLOW = 1e30
+_WILDEST_STEP = 1e4
 
 
 class ConvexWorker:
@@ -83,14 +84,13 @@ class ConvexWorker:
         return Sums(loss, gradient, coding.encode_hessian(sums.grams, task.bits)), flops
 
     def _with_directions(self, task: GradientAndDirections) -> tuple[Sums, float]:
-        _check_bits(task.bits)
         batch = self._workspace.batch
         if task.count > coding.most_directions(len(batch), self._shape.features):
             raise BadMessageError("so many directions of so few rows would give them away")
         loss, gradient = self._sums(task.gradient)
         directions, rest, flops = main_directions(batch, task.count, self._workspace.seed)
         return Sums(
-            loss, gradient, coding.encode_directions(directions, rest, task.bits)
+            loss, gradient, coding.encode_directions(directions, rest, task.gradient.bits)
         ), self._pass_flops + flops
 
     def _gram_sums(self, share: float) -> GramSums:
@@ -106,15 +106,14 @@ class ConvexWorker:
         if self._search is None:
             start = from_float32(task.start, shape.parameters) if task.start else None
             self._search = Search(shape, penalty, start, task.tolerance)
-            count = coding.most_directions(rows, shape.features)
-            if count and not (task.hessian_cost and self._search.wants_hessian(task.hessian_cost)):
-                directions, rest, flops = main_directions(batch, count, self._workspace.seed)
+            if task.directions:
+                directions, rest, flops = main_directions(batch, task.directions, self._workspace.seed)
                 self._search.spread = Spread(shape, penalty, directions, rest)
         search = self._search
         first_point, first_flops = search.points, search.flops
         while not search.stopped_by:
             sums = None
-            if task.hessian_cost and search.wants_hessian(task.hessian_cost):
+            if search.wants_hessian(task.hessian_cost):
                 sums = self._gram_sums(coding.hessian_share(shape, rows))
             loss, gradient = loss_and_gradient(shape, search.trial, batch, search.precise, sums)
             if not loss + np.abs(gradient).max() < _OVERFLOW:
@@ -144,7 +143,7 @@ class ConvexWorker:
         if task.back:
             anchor += from_float32(task.back, self._shape.parameters)
         step = self._centre.step(anchor, gradient, task.boldness, task.seed)
-        return Stepped(to_float32(step) if np.abs(step).max() < 1e9 else b""), self._centre.flops
+        return Stepped(to_float32(step) if np.abs(step).max() < _WILDEST_STEP else b""), self._centre.flops
 
 
 def _check_bits(bits: int) -> None:

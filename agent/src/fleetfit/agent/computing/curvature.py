@@ -54,5 +54,5 @@ def main_directions(batch: Rows, count: int, seed: int) -> tuple[Floats, float, 
     for _ in range(2):
         mixes = np.linalg.qr(sample @ (sample.T @ mixes))[0]
     directions = mixes.T @ sample
-    rest = max(float(np.square(sample).sum() - np.square(directions).sum()), 0) / sample.shape[1]
+    rest = max(float(squares.mean() - np.square(directions).sum()), 0) / sample.shape[1]
     return directions, rest, 10.0 * sample.size * count

@@ -5,6 +5,8 @@ import numpy as np
 from fleetfit.common.arrays import Floats
 from fleetfit.common.losses.base import Loss
 
+_FADE = 0.01
+
 
 class SquaredHinge(Loss):
     most_curvature = 2.0
@@ -15,7 +17,9 @@ class SquaredHinge(Loss):
         return float(np.square(shortfalls).sum(dtype=np.float64)), -2 * signs * shortfalls
 
     def curvature(self, scores: Floats, targets: Floats) -> Floats:
-        return 2 * (_signs(scores, targets) * scores < 1).astype(scores.dtype)
+        """Fades out past the margin. A step that ignored the rows just outside it would run into them."""
+        clearances = np.clip(_signs(scores, targets) * scores - 1, 0, 1e3)
+        return 2 * (_FADE / (_FADE + clearances)) ** 2
 
 
 def _signs(scores: Floats, targets: Floats) -> Floats:

@@ -6,8 +6,8 @@ from fleetfit.common.arrays import Floats
 from fleetfit.common.losses import LOSSES
 from fleetfit.common.shape import ModelShape
 
-_TYPICAL_CURVATURE = 0.2  # of a row near the optimum, as a share of the loss's greatest
-_REST_MARGIN = 1.5  # a few devices' directions explain less of all rows than of their own
+_SAME_CURVATURE = 2.0
+_REST_MARGIN = 3.0  # a few devices' directions explain less of all rows than of their own
 _SAME_DAMPING = 4.0  # within this factor an inverse is used again
 
 
@@ -23,16 +23,31 @@ class Spread:
     def __init__(
         self, shape: ModelShape, penalty: Floats, directions: Floats | None = None, rest: float = 1.0
     ) -> None:
-        loss = LOSSES[shape.loss]
-        curvature = loss.most_curvature * (1 if loss.is_quadratic else _TYPICAL_CURVATURE)
-        moments = np.append(np.full(shape.features, _REST_MARGIN * rest + 1e-6), 1.0)
-        self._diagonal = (curvature * moments + 2 * penalty[:: shape.outputs])[:, None]
-        known = np.zeros((0, shape.features)) if directions is None else directions.astype(np.float64)
-        known = np.pad(known, ((0, 0), (0, 1)))
-        # Woodbury's identity, as the square of one thin matrix.
-        scaled = known / self._diagonal.T
-        core = np.linalg.cholesky(scaled @ known.T + np.eye(len(known)) / curvature)
-        self._thin = np.linalg.solve(core, scaled)
+        self._most = LOSSES[shape.loss].most_curvature
+        self._penalty = 2 * penalty[:: shape.outputs]
+        if directions is None:
+            self._directions, self._moments = np.zeros((0, shape.features + 1)), np.ones(shape.features + 1)
+        else:
+            self._directions = np.pad(directions.astype(np.float64), ((0, 0), (0, 1)))
+            self._moments = np.append(np.full(shape.features, _REST_MARGIN * rest + 1e-6), 1.0)
+        self._assume(self._most)
+
+    def fit(self, step: Floats, change: Floats) -> float:
+        """Adapts to a step and its change of gradient. Gives the factor that `solve` still lacks."""
+        shortfall = float(step @ change / (change @ self.solve(change)))
+        curvature = min(max(self._curvature / shortfall, 1e-9), self._most)
+        if 1 / _SAME_CURVATURE < curvature / self._curvature < _SAME_CURVATURE:
+            return shortfall
+        self._assume(curvature)
+        return float(step @ change / (change @ self.solve(change)))
+
+    def _assume(self, curvature: float) -> None:
+        """Woodbury's identity, as the square of one thin matrix, for rows of this mean curvature."""
+        self._curvature = curvature
+        self._diagonal = (curvature * self._moments + self._penalty)[:, None]
+        scaled = self._directions / self._diagonal.T
+        core = np.linalg.cholesky(scaled @ self._directions.T + np.eye(len(scaled)) / curvature)
+        self._thin = np.linalg.inv(core) @ scaled
 
     def solve(self, vector: Floats) -> Floats:
         matrix = vector.reshape(len(self._diagonal), -1)
@@ -58,18 +73,17 @@ class Hessian:
             self._matrix = coupled.reshape(1, size, size)
         self._damping = 0.0
         self._inverse = np.zeros(0)
-        self.flops = 0.0
 
-    def damp(self, damping: float) -> None:
-        """Adds about this much curvature in every direction."""
+    def damp(self, damping: float) -> float:
+        """Adds about this much curvature in every direction, and gives the FLOPs that it took."""
         if self._damping / _SAME_DAMPING < damping < self._damping * _SAME_DAMPING:
-            return
+            return 0.0
         self._damping = damping
         damped = self._matrix.copy()
         diagonal = np.einsum("bii->bi", damped)
         diagonal += 1e-7 * diagonal + self._penalty + damping
         self._inverse = np.linalg.inv(damped)
-        self.flops += 2 * damped.size * damped.shape[1]
+        return 2.0 * damped.size * len(damped[0])
 
     def solve(self, vector: Floats) -> Floats:
         by_output = vector.reshape(-1, self._outputs).T

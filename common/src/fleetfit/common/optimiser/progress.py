@@ -8,7 +8,7 @@ from fleetfit.common.arrays import Floats
 LOSS_NOISE = 1e-6  # relative, of a loss computed in float32
 FLOAT32_FLOOR = 3e-6  # gradients smaller than this need float64
 _PATIENCE = 300  # points without progress
-_MOST_POINTS = 20_000
+_MOST_POINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Point:
         return cls(weights, mean_loss + float(pull @ weights), gradient, math.sqrt(gradient @ gradient))
 
     def improves_on(self, last: "Point") -> bool:
-        """Where the objective's noise hides the progress, the slopes at both ends of the step still show it."""
+        """Where the objective's noise hides the progress, the slopes at the step's two ends show it."""
         step, rise = self.weights - last.weights, self.objective - last.objective
         noise = LOSS_NOISE * last.objective
         if abs(rise) > noise:

@@ -24,10 +24,7 @@ _MESSAGE_SECONDS = 2e-4  # the coordinator's time for one device in a round
 _PASS_SECONDS = 2e-4  # a device's time around one pass over its rows
 _MOST_SOURCES = 4
 _DIRECTIONS = 36
-_BITS = 8
-_HBITS = 8
-_DBITS = 4
-_GBITS = 8
+_FINE_HESSIAN_VALUES = 1000
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,8 @@ class Method:
     """The accelerated solver's choices."""
 
     bits: int  # per value of steps and gradients
-    curvature_bits: int
+    fine_bits: int  # the same, once the problem has proved ill-conditioned
+    hessian_bits: int
     hessian_cost: float | None  # in plain rounds, by what the job minimises; None to do without
     sources: int  # how many of the largest batches send their main directions in the first round
     directions: int  # from each, at most
@@ -87,7 +85,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Effort:
-    """Per round, with occasional work such as Hessians spread over all rounds. Bytes leave out `PACKET_BYTES`."""
+    """Per round, with Hessians and the like spread over all rounds. Bytes leave out `PACKET_BYTES`."""
 
     rounds: float
     down_bytes: float  # per collection point
@@ -106,32 +104,33 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
     if layout.points == 1:
         rounds = math.ceil(flops * layout.rows / layout.slowest_flops / SECONDS_PER_VISIT)
         return Effort(rounds, 30, 4 * shape.parameters + 25, flops / rounds)
-    message = encoded_bytes(shape.parameters, method.bits)
-    directions = method.sources * encoded_bytes(method.directions * shape.features, method.curvature_bits)
-    curvature = hessians * _hessian_bytes(workload, method.curvature_bits) + directions / layout.points
+    message = encoded_bytes(shape.parameters, method.fine_bits if hessians else method.bits)
+    directions = method.sources * coding.directions_bytes(method.directions, shape.features, method.bits)
+    curvature = hessians * _hessian_bytes(workload, method.hessian_bits) + directions / layout.points
     return Effort(passes, message, message + 9 + curvature / passes, flops / passes)
 
 
 def choose_method(workload: Workload, layout: Layout) -> Method:
     shape, options = workload.shape, workload.options
-    plain = _round_price(workload, layout, 8)
+    for_time = options.minimize == "time"
     if options.compression == "none":
-        bits = curvature_bits = FLOAT32
+        bits = fine_bits = hessian_bits = FLOAT32
     else:
-        bits = 16 if _round_price(workload, layout, 16) < 1.1 * plain else _BITS
-        curvature_bits = (
-            16
-            if _hessian_price(workload, layout, 16) < 0.5 * plain + _hessian_price(workload, layout, 8)
-            else _HBITS
-        )
+        fine_bits = 16 if for_time or shape.parameters <= PACKET_BYTES else 12
+        bits = 16 if shape.parameters <= PACKET_BYTES else 8
+        small = _FINE_HESSIAN_VALUES if for_time else 2 * PACKET_BYTES
+        hessian_bits = 16 if _hessian_bytes(workload, 8) <= small else 8
     cost = None
     if coding.hessian_fits(shape) and (layout.hessian_rows >= layout.rows / 2 or layout.points == 1):
-        cost = _hessian_price(workload, layout, curvature_bits) / _round_price(workload, layout, bits)
+        cost = _hessian_price(workload, layout, hessian_bits) / _round_price(workload, layout, bits)
+        if for_time or layout.points == 1:
+            # In coarse steps, so that noise in the measurements seldom changes the weights' last digits.
+            cost = 3.0 ** max(round(math.log(cost, 3)), 0)
     directions = min(coding.most_directions(int(layout.largest_batch), shape.features), _DIRECTIONS)
-    sources = min(layout.points if options.minimize == "time" else 1 + layout.points // 12, _MOST_SOURCES)
-    if not directions or (cost is not None and cost < 8):
-        sources = 0
-    return Method(bits, curvature_bits, cost, sources, directions)
+    if cost is not None and cost < 8:
+        directions = 0
+    sources = min(layout.points if for_time else 1 + layout.points // 12, _MOST_SOURCES) if directions else 0
+    return Method(bits, fine_bits, hessian_bits, cost, sources, directions)
 
 
 def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tuple[float, float]:
@@ -142,7 +141,7 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
     alone = 2 + min(alone, 10 + 3 * shape.parameters) * digits / 5
     if hessian_cost is None:
         return alone, 0
-    interval = max(1.4 * hessian_cost, 1)
+    interval = max(hessian_cost, 1)
     if loss.is_quadratic:
         helped, hessians = interval / 2 + digits, 1.0
     else:

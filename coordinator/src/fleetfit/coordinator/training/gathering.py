@@ -46,15 +46,11 @@ class Gatherer:
         self._stiffness = stiffness(training.penalty)
         self._weights = Mirror(shape.parameters)
         self._gradient = np.zeros(shape.parameters)
-        self._fresh = True
+        self._begun = False
         fewest = coding.fewest_hessian_rows(shape.features)
         self._hessian_senders = [name for name, rows in training.batches.items() if rows >= fewest]
         self._hessian_rows = sum(training.batches[name] for name in self._hessian_senders)
-
-    @property
-    def blind_share(self) -> float:
-        """Of the rows, those in batches too small to send a Hessian."""
-        return 1 - self._hessian_rows / self._rows
+        self.hessians_cover_all = self._hessian_rows == self._rows
 
     def gather(
         self,
@@ -62,23 +58,23 @@ class Gatherer:
         bits: int = FLOAT32,
         precise: bool = False,
         hessian_bits: int | None = None,
-        directions: Mapping[str, tuple[int, int]] | None = None,
+        direction_counts: Mapping[str, int] | None = None,
     ) -> Steps[Gathered]:
-        """The objective as near `weights` as `bits` can say. `directions` gives a count and bits by device."""
-        if self._fresh and weights.any():
-            # Near the optimum the devices' gradients cancel, and rounding them whole would drown their sum.
+        """The objective as near `weights` as `bits` can say, and the curvature that is asked for."""
+        if not self._begun and weights.any():
+            # Near the optimum the devices' gradients cancel. Rounding them whole would drown their sum.
             bits = FLOAT32
-        moved = not self._fresh or weights.any()
-        self._fresh = False
-        task = Gradient(self._weights.send(weights * self._stiffness, bits) if moved else b"", bits, precise)
+        step = self._weights.send(weights * self._stiffness, bits) if self._begun or weights.any() else b""
+        task = Gradient(step, bits, precise)
         tasks: dict[str, Message] = dict.fromkeys(self._training.batches, task)
         if hessian_bits:
             share = coding.hessian_share(self._shape, self._hessian_rows)
             tasks |= dict.fromkeys(self._hessian_senders, GradientAndHessian(task, share, hessian_bits))
-        elif directions:
-            tasks |= {name: GradientAndDirections(task, *wanted) for name, wanted in directions.items()}
+        elif direction_counts:
+            tasks |= {name: GradientAndDirections(task, count) for name, count in direction_counts.items()}
         answers = yield from self._training.ask(tasks, lambda name, result: self._read(tasks[name], result))
         replies = {name: answer.value for name, answer in answers.items()}
+        self._begun = True
 
         self._gradient = self._gradient + pool(replies, lambda reply: reply.change)
         point = Point.penalised(
@@ -89,11 +85,13 @@ class Gatherer:
         )
         seconds = max(answer.elapsed for answer in answers.values())
         grams = self._pooled_grams(replies) if hessian_bits and math.isfinite(point.objective) else None
-        return Gathered(point, seconds, grams, _stacked(replies) if directions else None)
+        return Gathered(point, seconds, grams, _stacked(replies) if direction_counts else None)
 
     def _read(self, task: Message, result: Any) -> _Reply:
         if not isinstance(result, Sums):
             raise BadMessageError("it is not a gradient")
+        if math.isinf(result.loss) and not self._begun:
+            raise BadMessageError("its loss is infinite")
         change = decode(result.gradient, self._shape.parameters)
         if isinstance(task, GradientAndHessian):
             coding.check_hessian(result.curvature, self._axes, self._shape.features + 1)
