@@ -20,7 +20,7 @@ _MOMENTUM = 0.7
 
 
 def solve(training: Training) -> Steps[Outcome]:
-    deadline = training.workload.options.deadline
+    options = training.workload.options
     if training.memory is None:
         training.memory = Progress()
     progress: Progress = training.memory
@@ -33,7 +33,7 @@ def solve(training: Training) -> Steps[Outcome]:
 
     while planned := _plan(training, team, progress, landscape):
         work, by_bound = planned
-        pace = progress.pace(training.seconds_left, deadline)
+        pace = progress.pace(training.seconds_left, options.deadline)
         rates = schedule.learning_rates(work.visits, team.parts, progress.caution * safe_rates, pace)
         report = yield from team.exchange(weights, work.visits, rates, far)
         far = progress.record(report.judged, overflowed=report.update is None)
@@ -53,18 +53,19 @@ def solve(training: Training) -> Steps[Outcome]:
             "learning_rate": landscape.rate,
             "beta": landscape.smoothness,
             "delta": landscape.divergence,
-            "loss": progress.latest.loss,
+            "loss": report.judged.loss,
         }
         # While each model beats the last, the newest is the one to go on from, though not yet judged.
         kept = team.undamped(weights) if progress.latest is progress.best else progress.best.weights
         batches = dict(zip(team.names, work.batches.tolist(), strict=True))
-        yield from training.finish_round(kept, progress.latest.objective, None, None, details, batches)
+        yield from training.finish_round(kept, report.judged.objective, None, None, details, batches)
 
         if progress.exhausted:
-            if deadline is None:
+            if options.deadline is None:
                 return _outcome(progress, "no improvement")
             progress.spend(training.seconds_left)
-        yield from team.lend()
+        if (yield from team.lend()) and not options.holdout:
+            progress.forget_losses()
 
     idle = np.zeros(len(team.names))
     report = yield from team.exchange(weights, idle.astype(int), idle, far)

@@ -7,12 +7,16 @@ from itertools import islice
 import numpy as np
 
 from fleetfit.common.arrays import Integers
+from fleetfit.common.packing import PACK_FLOPS_PER_VALUE
 from fleetfit.common.shape import ModelShape
 from fleetfit.coordinator.planning.allocation import allocate
 from fleetfit.coordinator.planning.types import Device, Share, Workload
 from fleetfit.coordinator.training.local.schedule import round_rows
 
-_BLOCKS_PER_DEVICE = 48
+_BLOCKS_PER_DEVICE = 32  # on average, unless they would be too large
+_LARGEST_BLOCK = 1024
+_MOST_BLOCKS = 256  # for one device
+_SMALLEST_LOT = 4  # blocks; fewer are no fair sample
 _TYPICAL_STEPS = 4
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -30,7 +34,7 @@ class Offloading:
         self.held_rows = np.array(list(self.final_rows.values()))  # in that order; right once `lend` has run
 
     def lend(self, seconds: float) -> bool:
-        """Adds to `shares` what can be sent in about `seconds`, and a block at least. False when done."""
+        """Adds to `shares` what can be sent in about `seconds`, or a smallest lot. False when done."""
         due = {name: blocks for name, blocks in self._due.items() if blocks}
         if not due:
             return False
@@ -38,18 +42,23 @@ class Offloading:
         row_bytes = max(1.0, *(owner.packed_row_bytes for owner in owners))
         per_row = np.array([row_bytes / self._devices[name].downlink_bytes for name in due])  # C1
         lacking = np.array([sum(block.rows for block in blocks) for blocks in due.values()])
-        outflow = min(sum(owner.uplink_bytes for owner in owners), self._workload.gateway_bytes)
-        total = int(min(np.minimum(lacking, seconds / per_row).sum(), seconds * outflow / row_bytes))
+        outflow = min(self._workload.gateway_bytes / row_bytes, sum(map(self._rows_per_second, owners)))
+        total = int(min(np.minimum(lacking, seconds / per_row).sum(), seconds * outflow))
         zeros = np.zeros(len(due))
         lots = allocate(total, zeros + 1 if self._equal else per_row, zeros, lacking)
-        for blocks, lot in zip(due.values(), lots.tolist(), strict=True):
-            while True:
-                self.shares.append(blocks.popleft())
-                lot -= self.shares[-1].rows
-                if not blocks or lot < blocks[0].rows / 2:
-                    break
+        counts = [
+            min(max(len(b) * lot // lack, _SMALLEST_LOT), len(b))
+            for b, lot, lack in zip(due.values(), lots, lacking, strict=True)
+        ]
+        # They are sent in this order, which keeps every downlink busy.
+        turns = [(at / count, name) for name, count in zip(due, counts, strict=True) for at in range(count)]
+        self.shares += [due[name].popleft() for _, name in sorted(turns)]
         self.held_rows = np.array(list(_rows_by_holder(self.shares).values()))
         return True
+
+    def _rows_per_second(self, owner: Device) -> float:
+        packing = PACK_FLOPS_PER_VALUE * self._workload.shape.features / owner.flops
+        return 1 / max(packing, owner.packed_row_bytes / owner.uplink_bytes)
 
 
 def _quotas(
@@ -83,6 +92,7 @@ def _deal(devices: Mapping[str, Device], quotas: Mapping[str, int]) -> dict[str,
     """
     owners = [device for device in devices.values() if device.shares_rows]
     size = 1 + sum(owner.rows for owner in owners) // (_BLOCKS_PER_DEVICE * (len(quotas) + 1))
+    size = min(size, _LARGEST_BLOCK)
     # Each owner keeps its first block, and so always has a batch.
     blocks = [
         (owner.name, start, min(start + size, owner.rows))
@@ -93,7 +103,8 @@ def _deal(devices: Mapping[str, Device], quotas: Mapping[str, int]) -> dict[str,
     spread = (blocks[rank] for rank in ranks)
     return {
         holder: deque(
-            Share(owner, start, stop, holder) for owner, start, stop in islice(spread, quota // size)
+            Share(owner, start, stop, holder)
+            for owner, start, stop in islice(spread, min(quota // size, _MOST_BLOCKS))
         )
         for holder, quota in quotas.items()
     }

@@ -1,7 +1,7 @@
 """What the losses so far say: the best model, how boldly to go on, and when to stop."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,10 +45,12 @@ class Progress:
             self.trust /= 1.5
         elif judged.loss < 0.99 * self.best.loss:
             self.trust *= 1.5
-        if judged.loss < self.best.loss or not self.best.weights.size:
+        if judged.loss < self.best.loss:
             self.best = judged
         self._count(judged.loss)
-        diverged = overflowed or not judged.objective < 1.5 * self.best.objective + 0.1
+        # Both must have blown up: the loss alone rises with overfitting, the objective with rows lent.
+        sound = judged.loss < 1.5 * self.best.loss + 0.1 or judged.objective < 1.5 * self.best.objective + 0.1
+        diverged = overflowed or not sound
         if diverged:
             self.caution /= 2
         self.latest = self.best if diverged else judged
@@ -63,6 +65,11 @@ class Progress:
             self._stale_rounds = 0
             self._halvings += 1
             self._pace /= 2
+
+    def forget_losses(self) -> None:
+        """For when later losses will be taken on other rows."""
+        self.best = self.latest = replace(self.best, loss=math.inf)
+        self._to_beat = math.inf
 
     def spend(self, seconds_left: float) -> None:
         """Uses the time that remains on one long descent from full pace, which may find a better valley."""

@@ -22,15 +22,10 @@ class Costs:
     """A device needs C2 τ d + C0 seconds for τ local updates on a batch of d rows."""
 
     per_visit: Floats  # C2
-    computing: Floats  # C0's two parts
-    transfer: Floats
+    fixed: Floats  # C0: exchanging the model, and judging it
     held: Integers  # u: the rows that it has to draw from
     parts: Floats  # of the objective, adding up to 1
     equal: bool  # every device gets the same batch
-
-    @property
-    def fixed(self) -> Floats:
-        return self.computing + self.transfer
 
     def seconds(self, visits: Integers) -> float:
         return float((self.fixed + self.per_visit * visits).max())
@@ -86,13 +81,13 @@ def fit_in(costs: Costs, rows: int, steps: int, seconds_left: float, grace: floa
     """`share_out`, with fewer rows if the round would otherwise be late. None if no round fits.
 
     A running task cannot be called back. So the round must also end within `grace` seconds of the
-    deadline if any device turns five times slower just as it starts.
+    deadline if any device's updates take five times as long as planned.
     """
     count = len(costs.held)
     while rows >= count:
         work = share_out(costs, rows, steps)
-        slowed = costs.transfer + _SLOWDOWN * (costs.computing + costs.per_visit * work.visits)
-        if costs.seconds(work.visits) <= seconds_left and slowed.max() <= seconds_left + grace:
+        slowed = costs.seconds(_SLOWDOWN * work.visits)
+        if costs.seconds(work.visits) <= seconds_left and slowed <= seconds_left + grace:
             return work
         rows = int(0.8 * rows)
     return None

@@ -67,11 +67,8 @@ class Team:
         self._model = quantise.Mirror(size, np.float32)
         self._model.held = self.first_weights = first_weights(self._shape, self._options.seed)
 
-        one_pass = round_rows(sum(self._owns.values()), len(devices)) * visit_flops(self._shape)
-        self._lending_seconds = max(links[name] for name in self.names) + one_pass / sum(
-            d.flops for d in devices
-        )
-        judged = min(max(_JUDGED_ROWS, 10**8 // size), 16 * _JUDGED_ROWS)
+        self._lending_seconds = self._seconds_since_lending = 0.0
+        judged = min(max(_JUDGED_ROWS, 10**8 // size), 4 * _JUDGED_ROWS)
         holdout = self._options.holdout
         self._holdout_rows = np.ceil(_fractions(self._owns) * (judged if holdout else 0)).astype(int)
         self._training_rows = np.ceil(self.parts * judged / (8 if holdout else 1)).astype(int)
@@ -81,7 +78,9 @@ class Team:
         """Agrees on the dampings and the first weights. Gives each device's safe learning rate."""
         dampings = yield from self._gauge()
         self._factors = spread_dampings(self._shape, dampings)
-        yield from self.lend()
+        one_pass = round_rows(sum(self._owns.values()), len(self.names)) * visit_flops(self._shape)
+        exchanging = self._timing.transfer(self._bytes, self._bytes).max()
+        yield from self._lend(exchanging + one_pass / (1 / self._timing.seconds_per_flop).sum())
         tasks = dict.fromkeys(self.names, Begin(to_float32(dampings), self._options.seed))
         answers = yield from self._training.ask(tasks, expect(Sharpness))
         flops = SHARPNESS_GRADIENTS * MINIBATCH * visit_flops(self._shape)
@@ -116,16 +115,23 @@ class Team:
     def undamped(self, weights: Floats) -> Floats:
         return weights * self._factors
 
-    def lend(self) -> Steps[None]:
-        if self._offloading.lend(min(self._lending_seconds, max(self._training.seconds_left, 0) / 5)):
+    def lend(self) -> Steps[bool]:
+        """Lends for as long as it has trained since the last time, in growing lots. True if rows moved."""
+        if self._seconds_since_lending < 1.5 * self._lending_seconds:
+            return False
+        return (yield from self._lend(self._seconds_since_lending))
+
+    def _lend(self, seconds: float) -> Steps[bool]:
+        self._lending_seconds, self._seconds_since_lending = seconds, 0.0
+        if lent := self._offloading.lend(min(seconds, max(self._training.seconds_left, 0) / 5)):
             yield from self._training.place(self._offloading.shares)
+        return lent
 
     def costs(self) -> Costs:
         speeds = self._timing.seconds_per_flop
         return Costs(
             per_visit=speeds * visit_flops(self._shape),
-            computing=speeds * self._fixed_flops(trains=True),
-            transfer=self._timing.transfer(self._bytes, self._bytes),
+            fixed=speeds * self._fixed_flops(trains=True) + self._timing.transfer(self._bytes, self._bytes),
             held=self._offloading.held_rows,
             parts=self.parts,
             equal=self._options.allocation == "equal",
@@ -158,6 +164,7 @@ class Team:
         descents = {name: answer.value[0] for name, answer in by_name.items()}
         updates = {name: own for name, answer in by_name.items() if (own := answer.value[1]) is not None}
         judged = self._judged(descents)
+        self._seconds_since_lending += max(answer.elapsed for answer in answers)
         if len(updates) < len(descents):
             return Report(judged, None)
 
