@@ -43,26 +43,31 @@ def round_seconds(fleet, *options):
         return predicted, np.mean([each.seconds for each in store.history(job).rounds])
 
 
-def main(data):
-    with tempfile.TemporaryDirectory() as folder:
-        with limited_fleet(Path(folder), datasets.mnist_digits(data, 5000), LINKS) as (fleet, devices):
-            print("| device | uplink set, measured (Mbit/s) | downlink set, measured |\n|---|---|---|")
-            for device in devices:
-                pairs = zip(
-                    LINKS[device["name"]], (device["uplink_mbit"], device["downlink_mbit"]), strict=True
-                )
-                cells = [f"{rate}, {measured} ({measured / rate - 1:+.0%})" for rate, measured in pairs]
-                print(f"| {device['name']} | {' | '.join(cells)} |")
+def show_rates(devices):
+    print("| device | uplink set, measured (Mbit/s) | downlink set, measured |\n|---|---|---|")
+    for device in devices:
+        pairs = zip(LINKS[device["name"]], (device["uplink_mbit"], device["downlink_mbit"]), strict=True)
+        cells = [f"{rate}, {measured} ({measured / rate - 1:+.0%})" for rate, measured in pairs]
+        print(f"| {device['name']} | {' | '.join(cells)} |")
 
-            print("\n| devices | solver | round predicted (ms) | measured | error |\n|---|---|---|---|---|")
-            for only in ("[a-e]", "[c-e]", "[de]"):
-                for solver, tolerance in (("accelerated", 1e-3), ("dsvrg", 0.1)):
-                    options = ("--only", only, "--solver", solver, "--l2", 0.1, "--tolerance", tolerance)
-                    predicted, measured = round_seconds(fleet, *options)
-                    cells = (
-                        f"{predicted * 1000:.0f} | {measured * 1000:.0f} | {predicted / measured - 1:+.0%}"
-                    )
-                    print(f"| {only} | {solver} | {cells} |", flush=True)
+
+def show_rounds(fleet):
+    print("\n| devices | solver | round predicted (ms) | measured | error |\n|---|---|---|---|---|")
+    for only in ("[a-e]", "[c-e]", "[de]"):
+        for solver, tolerance in (("accelerated", 1e-5), ("dsvrg", 1e-3)):
+            options = ("--only", only, "--solver", solver, "--l2", 0.1, "--tolerance", tolerance)
+            predicted, measured = round_seconds(fleet, *options)
+            cells = f"{predicted * 1000:.0f} | {measured * 1000:.0f} | {predicted / measured - 1:+.0%}"
+            print(f"| {only} | {solver} | {cells} |", flush=True)
+
+
+def main(data):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        limited_fleet(Path(folder), datasets.mnist_digits(data, 5000), LINKS) as (fleet, devices),
+    ):
+        show_rates(devices)
+        show_rounds(fleet)
 
 
 if __name__ == "__main__":

@@ -113,13 +113,9 @@ def compare(name, devices, features, tolerance, scale):
 
 
 def main(folder, tolerances):
-    print(
-        "Triples are the best γ, its rounds and its cost in millions. Overhead is that of the paper's predicted γ."
-    )
+    print("Triples: the best γ, its rounds, its cost in millions. Overhead: of the paper's predicted γ.")
     print("The last three columns price counted bytes and FLOPs; the others follow Eq. 16.\n")
-    print(
-        "| data | ε | Table V | overhead | dsvrg | overhead | dsvrg, counted | accelerated | planner's choice |"
-    )
+    print("| data | ε | Table V | overhead | dsvrg | overhead | dsvrg, counted | accelerated | planned |")
     print("|---" * 9 + "|")
     mnist = datasets.mnist_zero(folder)
     for name, dataset, count, scale in (

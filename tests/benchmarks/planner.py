@@ -172,7 +172,7 @@ def targets(folder):
     planned, in_place = mnist_on_two_speeds(folder)
     print(
         f"Ten-class MNIST: {planned.seconds:.1f} s moving {planned.rows_moved:,} rows, and "
-        f"{in_place.seconds:.1f} s in place (simulated); converged: {planned.converged and in_place.converged}"
+        f"{in_place.seconds:.1f} s in place (simulated); converged: {planned.converged & in_place.converged}"
     )
     for name in ("Covtype 7", "Covtype 7, 32,000 rows"):
         devices, options = prepare(folder, name, two_speeds(1), "iid")

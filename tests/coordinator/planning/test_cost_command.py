@@ -37,7 +37,7 @@ def test_shows_and_draws_the_optimum_beside_both_ends(arguments, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bad", ["--devices 0", "--tolerance 1", "--log-base 1", "--log-base x", "--mu inf", "--plot cost.doc"]
+    "bad", ["--devices 0", "--tolerance 1", "--log-base 1", "--log-base x", "--mu -1", "--plot cost.doc"]
 )
 def test_bad_options_are_named(bad):
     result = run(f"{COVTYPE} {bad}")
@@ -45,6 +45,7 @@ def test_bad_options_are_named(bad):
     assert bad.split()[0] in result.stderr
 
 
-def test_nan_is_refused():
-    with pytest.raises(InputError, match="nan"):
-        run(f"{COVTYPE} --mu nan")
+@pytest.mark.parametrize("bad", ["--mu nan", "--flops inf", "--log-base nan"])
+def test_numbers_beyond_all_use_are_refused(bad):
+    with pytest.raises(InputError, match=bad):
+        run(f"{COVTYPE} {bad}")

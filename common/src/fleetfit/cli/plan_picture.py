@@ -56,7 +56,7 @@ def _labels(rows: dict[str, int], centre: str | None) -> dict[str, str]:
 
 
 def _draw_flows(axes: "Axes", plan: JobPlan) -> None:
-    owners, holders = _labels(plan.rows, plan.centre), _labels(plan.batches, plan.centre)
+    owners, holders = _labels(plan.rows, None), _labels(plan.batches, plan.centre)
     flows, staying = Counter[tuple[str, str, bool]](), Counter(plan.batches)
     for move in plan.moves:
         flows[owners[move.sender], holders[move.receiver], True] += move.rows
@@ -82,6 +82,7 @@ def _draw_flows(axes: "Axes", plan: JobPlan) -> None:
         title=f"{counted(moved, 'row')} of {total:,} move (orange)" if moved else "No row moves",
     )
     axes.use_sticky_edges = False
+    axes.autoscale(axis="y")
     axes.invert_yaxis()
     axes.set_xticks([0, 1], ["where the rows lie", "collection points"])
     axes.tick_params(left=False, labelleft=False, bottom=False)

@@ -12,8 +12,9 @@ from fleetfit.cli.pictures import BLUE, GREEN, ORANGE, picture, plot_option
 from fleetfit.common.errors import InputError
 from fleetfit.coordinator.planning.paper_cost import PaperModel
 
-_COUNT = click.IntRange(1, 10**9)
-_POSITIVE = click.FloatRange(1e-12, 1e15)
+_COUNT = click.IntRange(1)
+_POSITIVE = click.FloatRange(0, min_open=True)
+_LARGEST = 1e15
 _PARTS = {
     "rounds": ("round traffic", BLUE),
     "rows": ("moving rows", ORANGE),
@@ -28,18 +29,18 @@ def _parse_base(context: click.Context, option: click.Parameter, text: str) -> f
 
 @click.command(context_settings={"show_default": True})
 @click.option("--devices", type=_COUNT, required=True, help="How many devices hold rows.")
-@click.option("--rows", type=click.FloatRange(1, 1e12), required=True, help="Rows on each device.")
+@click.option("--rows", type=click.FloatRange(1), required=True, help="Rows on each device.")
 @click.option("--features", type=_COUNT, required=True, help="Values in a row.")
 @click.option(
     "--tolerance",
-    type=click.FloatRange(1e-300, 1, max_open=True),
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
     default=1e-5,
     help="The accuracy to reach.",
 )
 @click.option(
     "--alpha", type=click.FloatRange(0, 10), default=1.0, help="A FLOP's price grows as gamma^alpha."
 )
-@click.option("--mu", type=click.FloatRange(0, 1e12), default=1e-4, help="A FLOP's price, relative to theta.")
+@click.option("--mu", type=click.FloatRange(0), default=1e-4, help="A FLOP's price, relative to theta.")
 @click.option("--theta", type=_POSITIVE, default=1.0, help="The price of sending one value.")
 @click.option(
     "--kappa", type=_POSITIVE, show_default="sqrt(all rows * features)", help="The condition number."
@@ -68,6 +69,9 @@ def cost(
     This is the cost model of Valerio, Passarella and Conti; gamma is the devices per collection point.
     For a real fleet, use `fleetfit plan`.
     """
+    for name, value in (given | {"kappa": kappa, "parameters": parameters, "flops": flops}).items():
+        if value and not 1 / _LARGEST <= value <= _LARGEST:  # nor is NaN
+            raise InputError(f"--{name.replace('_', '-')} {value}: give a number from 1e-15 to 1e15")
     parameters = parameters or given["features"]
     model = PaperModel(
         kappa=kappa or math.sqrt(given["devices"] * given["rows"] * given["features"]),
@@ -75,8 +79,6 @@ def cost(
         gradient_flops=flops or parameters,
         **given,
     )
-    if any(math.isnan(value) for value in vars(model).values()):
-        raise InputError("nan is not a number: give a value such as 0.5")
     report = _point(model, model.best_gamma()) | {
         "method": model.method,
         "centralised": _point(model, model.devices),
@@ -141,8 +143,8 @@ def _draw(model: PaperModel, report: dict[str, Any], path: Path) -> None:
             axes.plot(point["gamma"], point["cost"], marker, color="black", mfc=fill, ms=8, label=label)
         if report["cost"] > 0:
             axes.set(xscale="log", yscale="log", ylim=(report["cost"] / 100, costs.max() * 2))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:g}")
+        for axis, style in ((axes.xaxis, "{x:g}"), (axes.yaxis, "{x:.3g}")):
+            axis.set_major_formatter(style)
             axis.set_minor_formatter("")
         axes.set(xlabel="devices per collection point (γ)", ylabel="cost", title=_verdict(report))
         axes.grid(alpha=0.25)

@@ -29,6 +29,7 @@ class Fleet:
         self.uplink = np.maximum(self._column("uplink_bytes"), _SLOWEST)
         self.downlink = np.maximum(self._column("downlink_bytes"), _SLOWEST)
         self.latency = self._column("latency")
+        self.burst = self._column("burst_bytes")
         self.row_bytes = self._column("packed_row_bytes")
 
         self.shares = list(self._place(held))

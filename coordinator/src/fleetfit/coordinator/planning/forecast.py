@@ -7,12 +7,14 @@ import numpy as np
 from fleetfit.common.arrays import Floats, Integers
 from fleetfit.common.packing import ENCODE_FLOPS_PER_VALUE, PACK_FLOPS_PER_VALUE, UNPACK_FLOPS_PER_VALUE
 from fleetfit.common.public import Prediction, Traffic
+from fleetfit.common.units import counted
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.training.effort import PACKET_BYTES, Effort, Layout, expected_effort
 
 _SETUP_BYTES, _SETUP_BYTES_PER_FEATURE = 500, 40  # per device: the survey, the columns and the metrics
 _SENDER_BYTES, _SENDER_BYTES_PER_FEATURE = 350, 3  # orders, receipts and a parcel's own header
+_ALIKE = 0.95
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Forecaster:
         fleet, effort, batches, rounds = self.fleet, forecast.effort, forecast.batches, forecast.rounds
         sent, received = fleet.flows(batches)
         finish = np.where(batches > 0, self.fixed_seconds(effort) + batches * self.row_seconds(effort), 0)
-        last = rounds * (np.arange(len(batches)) == finish.argmax())
+        last = rounds * (finish >= _ALIKE * finish.max())
         per_device = {
             "computing on {}": last * batches * self.row_seconds(effort),
             "the latency to {}": last * 2 * fleet.latency,
@@ -115,7 +117,7 @@ class Forecaster:
             "sending rows over the uplink of {}": sent * fleet.row_bytes / fleet.uplink,
             "receiving rows over the downlink of {}": received * self.receive_seconds,
         }
-        parts = {text.format(fleet.names[each.argmax()]): each.max() for text, each in per_device.items()}
+        parts = {text.format(self._slowest(each)): each.max() for text, each in per_device.items()}
         shared = (forecast.bytes.rows + forecast.bytes.rounds) / 2 / self.workload.gateway_bytes
         parts |= {
             "the gateway's link": shared,
@@ -123,10 +125,19 @@ class Forecaster:
         }
         return max(parts, key=lambda text: parts[text])
 
+    def _slowest(self, seconds: Floats) -> str:
+        others = np.count_nonzero(seconds >= _ALIKE * seconds.max()) - 1
+        return self.fleet.names[seconds.argmax()] + f" and {counted(int(others), 'other')}" * bool(others)
+
     def _exchange_seconds(self, down_bytes: float, up_bytes: float) -> Floats:
         fleet = self.fleet
         down, up = down_bytes + PACKET_BYTES, up_bytes + PACKET_BYTES
-        return 2 * fleet.latency + down / fleet.downlink + up / fleet.uplink
+        held_back = (
+            np.maximum(down - fleet.burst, 0) / fleet.downlink
+            + np.maximum(up - fleet.burst, 0) / fleet.uplink
+        )
+        # A burst saves time only if the link has had a pause in which to earn it.
+        return np.maximum(2 * fleet.latency + held_back, np.maximum(down / fleet.downlink, up / fleet.uplink))
 
     def _gather_seconds(self, batches: Integers, effort: Effort) -> float:
         """Tasks leave the gateway's link in name order, and answers enter it as they come."""

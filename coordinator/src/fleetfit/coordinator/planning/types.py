@@ -21,6 +21,7 @@ class Device:
     downlink_bytes: float
     latency: float  # seconds, one way, to the broker
     memory_bytes: float  # available; infinite when unknown
+    burst_bytes: float = 0.0  # that a rate limiter lets by at full speed after a pause
 
 
 @dataclass(frozen=True)
