@@ -11,6 +11,8 @@ import numpy as np
 from fleetfit.common.arrays import Floats, Integers, from_float32, to_float32
 from fleetfit.common.errors import BadMessageError
 from fleetfit.common.losses import LOSSES
+from fleetfit.common.optimiser.cholesky import factorise
+from fleetfit.common.optimiser.preconditioners import hessian_blocks
 from fleetfit.common.quantise import FLOAT32, decode, encode, encoded_bytes
 from fleetfit.common.shape import ModelShape
 
@@ -23,9 +25,9 @@ _MOST_DIRECTIONS = 64
 
 
 def hessian_fits(shape: ModelShape) -> bool:
-    loss = LOSSES[shape.loss]
-    values = shape.parameters**2 // (1 if loss.couples_outputs else shape.outputs)
-    return values <= _MOST_HESSIAN_VALUES and loss.axis_count(shape.outputs) <= _MOST_AXES
+    blocks, width = hessian_blocks(shape)
+    axes = LOSSES[shape.loss].axis_count(shape.outputs)
+    return blocks * width**2 <= _MOST_HESSIAN_VALUES and axes <= _MOST_AXES
 
 
 def hessian_share(shape: ModelShape, rows: float) -> float:
@@ -56,9 +58,8 @@ def encode_hessian(grams: Floats, bits: int) -> bytes:
     scales = _scales(exponents)
     scaled = grams / scales[:, :, None]
     scaled /= scales[:, None, :]
-    return exponents.tobytes() + encode(
-        _factors(scaled).reshape(len(grams), -1)[:, _lower(width)].ravel(), bits
-    )
+    triangles = factorise(scaled).reshape(len(grams), -1)[:, _lower(width)]
+    return bytes(exponents.ravel()) + encode(triangles.ravel(), bits)
 
 
 def check_hessian(data: bytes, axes: int, width: int) -> None:
@@ -94,16 +95,6 @@ def decode_directions(data: bytes, count: int, features: int) -> tuple[Floats, f
 def _direction_bits(gradient_bits: int) -> int:
     """Rough directions do as well as exact ones."""
     return FLOAT32 if gradient_bits == FLOAT32 else gradient_bits // 2
-
-
-def _factors(scaled: Floats) -> Floats:
-    """Float32 products can leave a flat direction slightly negative, which the lift makes up for."""
-    identity = np.eye(scaled.shape[1])
-    try:
-        return np.linalg.cholesky(scaled + 2e-6 * identity)
-    except np.linalg.LinAlgError:
-        deficits = np.maximum(-np.linalg.eigvalsh(scaled)[:, :1, None], 0)
-        return np.linalg.cholesky(scaled + (2 * deficits + 2e-6) * identity)
 
 
 def _scales(exponents: Integers) -> Floats:

@@ -118,10 +118,8 @@ class ConvexWorker:
             loss, gradient = loss_and_gradient(shape, search.trial, batch, search.precise, sums)
             if not loss + np.abs(gradient).max() < _OVERFLOW:
                 loss, gradient = math.inf, np.zeros_like(gradient)
-            search.observe(
-                Point.penalised(search.trial, loss / rows, gradient / rows, penalty),
-                sums and sums.grams / rows,
-            )
+            point = Point.penalised(search.trial, loss / rows, gradient / rows, penalty)
+            search.observe(point, sums.grams / rows if sums else None)
             flops += self._pass_flops + (sums.flops if sums else 0)
             if flops + search.flops - first_flops >= task.flops:
                 break

@@ -24,7 +24,7 @@ class Logistic(Loss):
         return float(losses.sum(dtype=np.float64)), signs
 
     def curvature(self, scores: Floats, targets: Floats) -> Floats:
-        odds = np.exp(-np.minimum(np.abs(scores), 40))
+        odds: Floats = np.exp(-np.minimum(np.abs(scores), 40))
         return odds / (1 + odds) ** 2
 
     def probabilities(self, scores: Floats) -> Floats:

@@ -1,20 +1,28 @@
 """First guesses of the inverse Hessian, which the curvature memory then corrects."""
 
+from itertools import product
+
 import numpy as np
 
 from fleetfit.common.arrays import Floats
 from fleetfit.common.losses import LOSSES
+from fleetfit.common.optimiser.cholesky import Solver
 from fleetfit.common.shape import ModelShape
 
 _SAME_CURVATURE = 2.0
 _REST_MARGIN = 3.0  # a few devices' directions explain less of all rows than of their own
-_SAME_DAMPING = 4.0  # within this factor an inverse is used again
+_SAME_DAMPING = 4.0  # within this factor the factors are used again
 
 
 def hessian_blocks(shape: ModelShape) -> tuple[int, int]:
     """The number and the width of the Hessian's diagonal blocks."""
     blocks = 1 if LOSSES[shape.loss].couples_outputs else shape.outputs
     return blocks, shape.parameters // blocks
+
+
+def factorising_flops(shape: ModelShape) -> float:
+    blocks, width = hessian_blocks(shape)
+    return blocks * width**3 / 3
 
 
 class Spread:
@@ -58,34 +66,33 @@ class Spread:
 class Hessian:
     """Built from the mean Gram matrix of each axis, (axes, features + 1, features + 1)."""
 
+    _solver: Solver  # once damped
+
     def __init__(self, shape: ModelShape, penalty: Floats, grams: Floats) -> None:
         loss, width, outputs = LOSSES[shape.loss], shape.features + 1, shape.outputs
-        blocks, size = hessian_blocks(shape)
-        self._outputs = outputs
-        self._penalty = 2 * penalty.reshape(width, outputs).T.reshape(blocks, size)
-        self._matrix = grams
+        self._shape = shape
+        self._penalty = 2 * self._by_block(penalty)
+        self._damping = 0.0
+        self._matrices = grams
         if loss.couples_outputs:
             coupled = np.zeros((outputs, width, outputs, width))
             for axis, gram in zip(loss.axes(outputs), grams, strict=True):
-                for first in np.flatnonzero(axis):
-                    for second in np.flatnonzero(axis):
-                        coupled[first, :, second] += axis[first] * axis[second] * gram
-            self._matrix = coupled.reshape(1, size, size)
-        self._damping = 0.0
-        self._inverse = np.zeros(0)
+                for first, second in product(np.flatnonzero(axis), repeat=2):
+                    coupled[first, :, second] += axis[first] * axis[second] * gram
+            self._matrices = coupled.reshape(1, shape.parameters, shape.parameters)
 
     def damp(self, damping: float) -> float:
         """Adds about this much curvature in every direction, and gives the FLOPs that it took."""
         if self._damping / _SAME_DAMPING < damping < self._damping * _SAME_DAMPING:
             return 0.0
         self._damping = damping
-        damped = self._matrix.copy()
-        diagonal = np.einsum("bii->bi", damped)
-        diagonal += 1e-7 * diagonal + self._penalty + damping
-        self._inverse = np.linalg.inv(damped)
-        return 2.0 * damped.size * len(damped[0])
+        damped = self._matrices.copy()
+        np.einsum("bii->bi", damped)[:] += self._penalty + damping
+        self._solver = Solver(damped)
+        return factorising_flops(self._shape)
 
     def solve(self, vector: Floats) -> Floats:
-        by_output = vector.reshape(-1, self._outputs).T
-        solved: Floats = self._inverse @ by_output.reshape(len(self._inverse), -1, 1)
-        return solved.reshape(self._outputs, -1).T.ravel()
+        return self._solver.solve(self._by_block(vector)).reshape(self._shape.outputs, -1).T.ravel()
+
+    def _by_block(self, vector: Floats) -> Floats:
+        return vector.reshape(-1, self._shape.outputs).T.reshape(hessian_blocks(self._shape))

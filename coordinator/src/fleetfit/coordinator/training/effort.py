@@ -13,7 +13,7 @@ from fleetfit.common import curvature_coding as coding
 from fleetfit.common.arrays import Floats, Integers
 from fleetfit.common.convex_work import svrg_schedule
 from fleetfit.common.losses import LOSSES
-from fleetfit.common.optimiser.preconditioners import hessian_blocks
+from fleetfit.common.optimiser.preconditioners import factorising_flops
 from fleetfit.common.quantise import FLOAT32, encoded_bytes
 from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.planning.types import Workload
@@ -22,6 +22,7 @@ PACKET_BYTES = 45  # around a payload: MQTT's header, the topic and the envelope
 SECONDS_PER_VISIT = 2.0  # that a lone collection point works before it reports
 _MESSAGE_SECONDS = 2e-4  # the coordinator's time for one device in a round
 _PASS_SECONDS = 2e-4  # a device's time around one pass over its rows
+_FACTORISATIONS = 2  # of each Hessian, as its damping falls
 _MOST_SOURCES = 4
 _DIRECTIONS = 36
 _FINE_HESSIAN_VALUES = 1000
@@ -102,6 +103,8 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
     passes, hessians = _passes_and_hessians(workload, method.hessian_cost)
     flops = passes * shape.gradient_flops + hessians * _hessian_flops(workload, layout) / layout.rows
     if layout.points == 1:
+        memory_flops = 4 * shape.parameters * min(passes / (1 + hessians), 300)
+        flops += (hessians * _FACTORISATIONS * factorising_flops(shape) + passes * memory_flops) / layout.rows
         rounds = math.ceil(flops * layout.rows / layout.slowest_flops / SECONDS_PER_VISIT)
         return Effort(rounds, 30, 4 * shape.parameters + 25, flops / rounds)
     message = encoded_bytes(shape.parameters, method.fine_bits if hessians else method.bits)
@@ -137,7 +140,7 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
     shape, loss = workload.shape, LOSSES[workload.shape.loss]
     digits = _digits(workload)
     weakness = 0.01 / min(max(workload.l2, 1e-6), 1)
-    alone = 8 * shape.parameters**0.2 * weakness**0.25 * (1.6 if shape.outputs > 1 else 1)
+    alone = 9 * shape.parameters**0.15 * weakness**0.25 * (1 + math.log(shape.outputs) * weakness**0.2 / 4)
     alone = 2 + min(alone, 10 + 3 * shape.parameters) * digits / 5
     if hessian_cost is None:
         return alone, 0
@@ -145,15 +148,16 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
     if loss.is_quadratic:
         helped, hessians = interval / 2 + digits, 1.0
     else:
-        helped = (4 + 0.6 * digits) * weakness**0.11 * interval**0.42
+        helped = max((4 + 0.6 * digits) * weakness**0.13 * interval**0.3, interval / 2 + 3)
         hessians = max(helped / interval, 1)
-    return (helped, hessians) if max(helped, interval) < alone else (alone, 0)
+    return (min(helped, alone), hessians) if 1.5 * interval < alone else (alone, 0)
 
 
 def _textbook_effort(workload: Workload, layout: Layout) -> Effort:
     shape = workload.shape
     steps, minibatch = svrg_schedule(layout.rows / layout.points)
-    condition = (3 + shape.features / minibatch) * 0.1 / max(workload.l2, 1e-6)
+    curvature = 0.4 * LOSSES[shape.loss].most_curvature * math.sqrt(shape.outputs)
+    condition = (6 + shape.features / minibatch / 3) * curvature / max(workload.l2, 1e-6)
     rounds = 2 + _digits(workload) * (3 + 4 * condition / steps)
     message = 4 * shape.parameters
     centre_flops = 1.5 * steps * minibatch * shape.gradient_flops
@@ -177,13 +181,14 @@ def _hessian_price(workload: Workload, layout: Layout, bits: int) -> float:
     """Of a Hessian on top of a round."""
     shape = workload.shape
     flops = _hessian_flops(workload, layout)
-    blocks, size = hessian_blocks(shape)
     factors = LOSSES[shape.loss].axis_count(shape.outputs) * (shape.features + 1) ** 3
-    # The coordinator is taken to match the fastest device.
-    seconds = (2 * blocks * size**3 + factors * (layout.points - 1)) / layout.fastest_flops / 4
-    seconds += layout.pass_seconds * flops / (layout.rows * shape.gradient_flops)
+    seconds = layout.pass_seconds * flops / (layout.rows * shape.gradient_flops)
     if layout.points == 1:
-        return seconds
+        return seconds + _FACTORISATIONS * factorising_flops(shape) / layout.slowest_flops
+    # The coordinator is taken to be a few times faster than the fastest device.
+    seconds += (
+        (_FACTORISATIONS * factorising_flops(shape) + factors * layout.points) / layout.fastest_flops / 4
+    )
     message = _hessian_bytes(workload, bits)
     seconds += _transfer_seconds(workload, layout, message) + factors / 3 / layout.slowest_flops
     return _price(workload, layout, seconds, message, flops)
@@ -208,5 +213,5 @@ def _transfer_seconds(workload: Workload, layout: Layout, message: float) -> flo
 def _price(workload: Workload, layout: Layout, seconds: float, bytes_per_point: float, flops: float) -> float:
     options, traffic = workload.options, bytes_per_point * layout.points
     if options.minimize == "cost":
-        return run_cost(options, traffic, flops, layout.devices, layout.points)
+        return run_cost(options, round(traffic), flops, layout.devices, layout.points)
     return seconds if options.minimize == "time" else traffic
