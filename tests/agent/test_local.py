@@ -71,13 +71,21 @@ def test_sharpness_and_smoothness_are_the_curvature_where_it_is_known():
 
 
 def test_the_model_is_judged_as_it_came():
-    batch, holdout, weights = numbered(0, 300), numbered(300, 320), np.float32([1, 2, 3, 4])
+    batch, holdout, weights = numbered(20, 320), numbered(0, 20), np.float32([1, 2, 3, 4])
     worker, _, _ = begun(batch, holdout)
     descent, _ = worker.run(Descend(quantise.encode(weights, 32), 999, 999, visits=64, rate=0.1))
     expected = [
         np.mean((rows.features @ weights[:3] + 4 - rows.targets) ** 2) / 2 for rows in (holdout, batch)
     ]
     assert [descent.holdout_loss, descent.training_loss] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("part", ["features", "targets"])
+def test_a_glitch_in_a_held_out_row_does_not_sway_the_judgement(part):
+    holdout, task = numbered(0, 20), Descend(quantise.encode(np.ones(4), 32), 99, 1)
+    clean, _ = begun(numbered(0, 9), Rows(holdout.features[1:], holdout.targets[1:]))[0].run(task)
+    getattr(holdout, part)[0] = 65_535
+    assert begun(numbered(0, 9), holdout)[0].run(task)[0].holdout_loss == pytest.approx(clean.holdout_loss)
 
 
 def test_what_rounding_leaves_out_arrives_later():

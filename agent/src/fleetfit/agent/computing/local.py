@@ -1,7 +1,7 @@
 """A device's side of local SGD."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from fleetfit.common.losses import LOSSES
 
 _BLOCK_ROWS = 8 * MINIBATCH
 _PROBE_DISTANCE = 0.1
+_GLITCH = 20.0  # damped features and standardised targets are of about size 1
 
 
 class LocalWorker:
@@ -69,6 +70,7 @@ class _Learner:
     def __init__(self, workspace: Workspace, task: Begin) -> None:
         shape = workspace.shape
         self._workspace = workspace
+        self._loss = LOSSES[shape.loss]
         self._dampings = from_float32(task.dampings, shape.features)
         damped_penalty = workspace.penalty * np.square(spread_dampings(shape, self._dampings), dtype=float)
         self._penalty = np.minimum(damped_penalty, 1e30).astype(np.float32)
@@ -101,8 +103,11 @@ class _Learner:
         model = self._model.held if task.change is None else self._model.receive(task.change)
         holdout_rows = min(task.holdout_rows, len(workspace.holdout))
         training_rows = min(task.training_rows, len(workspace.batch))
-        holdout_loss = self._judge(workspace.holdout, holdout_rows) if holdout_rows else None
-        losses = holdout_loss, self._judge(workspace.batch, training_rows)
+        held_out = map(self._without_glitches, self._sample(workspace.holdout, holdout_rows))
+        losses = (
+            self._mean_loss(held_out),
+            self._mean_loss(self._sample(workspace.batch, training_rows)) or 0.0,
+        )
         flops = fixed_flops(workspace.shape, holdout_rows + training_rows, trains=task.visits > 0)
         if not task.visits:
             return Descent(*losses), flops
@@ -122,17 +127,28 @@ class _Learner:
         self._unsent = update - quantise.decode(coded, len(update))
         return Descent(*losses, coded, _reportable(smoothness)), flops
 
-    def _judge(self, rows: Rows, count: int) -> float:
-        """The model's mean loss on `count` of the rows, the same ones in every round."""
-        shape, total = self._workspace.shape, 0.0
+    def _sample(self, rows: Rows, count: int) -> Iterator[Rows]:
+        """The same rows in every round."""
         # One from each stretch of the file, at random: an even stride could fall in step with a cycle.
-        edges = np.arange(count + 1) * len(rows) // count
+        edges = np.arange(count + 1) * len(rows) // max(count, 1)
         chosen = np.random.default_rng(self._workspace.seed).integers(edges[:-1], edges[1:])
         for start in range(0, count, _BLOCK_ROWS):
-            block = self._damped(rows, chosen[start : start + _BLOCK_ROWS])
-            scores = shape.scores(self._model.held, block.features)
-            total += LOSSES[shape.loss].value_and_slope(scores, block.targets)[0]
-        return _reportable(total / count)
+            yield self._damped(rows, chosen[start : start + _BLOCK_ROWS])
+
+    def _without_glitches(self, rows: Rows) -> Rows:
+        """One absurd held-out reading would make the model that ignores its column look the best."""
+        sane = np.abs(rows.features).max(axis=1, initial=0) < _GLITCH
+        if not self._loss.classifies:
+            sane &= np.abs(rows.targets) < _GLITCH
+        return Rows(rows.features[sane], rows.targets[sane])
+
+    def _mean_loss(self, blocks: Iterable[Rows]) -> float | None:
+        total, count = 0.0, 0
+        for block in blocks:
+            scores = self._workspace.shape.scores(self._model.held, block.features)
+            total += self._loss.value_and_slope(scores, block.targets)[0]
+            count += len(block)
+        return _reportable(total / count) if count else None
 
     def _probe(self, count: int) -> Rows:
         batch = self._workspace.batch
