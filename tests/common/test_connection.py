@@ -10,7 +10,8 @@ import pytest
 from fleetfit.common import connection as connection_module
 from fleetfit.common.connection import ConnectError, Connection, Tls
 from fleetfit.common.errors import InputError
-from tests.coordinator.broker.gateway import Peer, eventually, free_port, listening, mosquitto_program
+from tests.coordinator.broker.gateway import Peer, listening, mosquitto_program
+from tests.fleet.harness import eventually, free_port
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import queue
 import socket
-import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -12,6 +11,7 @@ from fleetfit.common.errors import InputError
 from fleetfit.common.join_file import read_join_file
 from fleetfit.coordinator.broker import commands, mosquitto
 from fleetfit.coordinator.broker.access import broker_access
+from tests.fleet.harness import free_port
 
 PATIENCE = 20
 
@@ -23,22 +23,9 @@ def mosquitto_program():
         pytest.skip("needs Mosquitto")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
-    return result
 
 
 class Peer:

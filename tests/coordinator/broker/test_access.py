@@ -17,13 +17,8 @@ from fleetfit.coordinator.broker import mosquitto
 from fleetfit.coordinator.broker.access import broker_access
 from fleetfit.coordinator.broker.addresses import Listener
 from fleetfit.coordinator.broker.registry import Registry
-from tests.coordinator.broker.gateway import (
-    eventually,
-    free_port,
-    listening,
-    mosquitto_program,
-    running_gateway,
-)
+from tests.coordinator.broker.gateway import listening, mosquitto_program, running_gateway
+from tests.fleet.harness import eventually, free_port
 
 
 def test_the_only_listener_speaks_tls(gateway):

@@ -9,7 +9,8 @@ import pytest
 from fleetfit.common.connection import ConnectError
 from fleetfit.common.topics import Topics
 from fleetfit.coordinator.broker.accounts import acl_file
-from tests.coordinator.broker.gateway import eventually, running_gateway
+from tests.coordinator.broker.gateway import running_gateway
+from tests.fleet.harness import eventually
 
 ROLES = {"a": "device", "b": "device", "op": "operator", "mon": "monitor"}
 PEOPLE = {"op", "mon", "coordinator"}

@@ -13,7 +13,7 @@ from fleetfit.common.private_files import write_private
 from fleetfit.coordinator.broker import access, certificates, mosquitto
 from fleetfit.coordinator.broker.addresses import Listener
 from fleetfit.coordinator.broker.registry import Registry
-from tests.coordinator.broker.gateway import eventually
+from tests.fleet.harness import eventually
 
 NOW = datetime.now(UTC)
 

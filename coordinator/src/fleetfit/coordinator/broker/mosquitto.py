@@ -5,6 +5,7 @@ its configuration, and it can run as an account that may not enter the folders a
 """
 
 import ctypes
+import errno
 import logging
 import os
 import pwd
@@ -180,7 +181,8 @@ def _check_port(listener: Listener) -> None:
         socket.create_server((listener.host, listener.port), family=family).close()
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
-        raise InputError(
+        # At boot the address may still be to come, and a service is not restarted after an InputError.
+        raise (FleetfitError if error.errno == errno.EADDRNOTAVAIL else InputError)(
             f"cannot listen on {listener.host}:{listener.port} ({reason}): "
             "choose another with --listen HOST:PORT, or pass --broker URL to use a broker that is there"
         ) from None
