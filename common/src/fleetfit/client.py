@@ -110,6 +110,7 @@ class Client:
     def __init__(self, connection: Connection, driver: Driver | None = None) -> None:
         self.topics = connection.topics
         self._inbox = _Inbox(self.topics)
+        self._submitted: str | None = None
         with ExitStack() as stack:
             self._driver: Driver = driver or stack.enter_context(Runtime())
             self._driver.add(self._inbox, connection)
@@ -123,6 +124,15 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def connected(self) -> bool:
+        return self._inbox.connected
+
+    @property
+    def unread(self) -> int:
+        """The messages that `watch` has yet to give."""
+        return len(self._inbox.messages)
+
     def train(self, options: JobOptions | None = None, **keywords: Any) -> Trained:
         return self.follow(self.submit(options, **keywords))
 
@@ -130,6 +140,7 @@ class Client:
         # Named here, so that a repeated request queues no second job.
         job = job or secrets.token_hex(4)
         self._request("submit", _fields(options, keywords) | {"job": job})
+        self._submitted = job
         return job
 
     def plan(self, options: JobOptions | None = None, **keywords: Any) -> JobPlan:
@@ -141,13 +152,18 @@ class Client:
     def history(self, job: str) -> History:
         return parse(self._request("history", {"job": job}), History)
 
+    def contacts(self) -> dict[str, float]:
+        """The seconds since the coordinator last heard from each device. It asks only once."""
+        return parse(self._request("contacts", {}, online_tries=1), dict[str, float])
+
     def cancel(self, job: str) -> None:
         self._request("cancel", {"job": job})
 
     def follow(self, job: str, on_update: Callable[[Update], None] = lambda update: None) -> Trained:
         """Waits for the job's end, through any restart of the coordinator or the broker."""
         messages = self.watch(self.topics.job(check_name(job, "job name"), ANY))
-        history = self.history(job)
+        patience = (math.inf, math.inf) if job == self._submitted else ()
+        history = parse(self._request("history", {"job": job}, *patience), History)
         while history.state.phase not in FINAL_PHASES:
             for message in messages:
                 update = message and self._update(message, job)

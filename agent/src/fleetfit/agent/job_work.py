@@ -59,7 +59,7 @@ class JobWork:
             self.rows = JobRows(self._name, snapshot, self._machine.scratch)
             self.table_rows, self.problems = (0, ()) if table is None else (table.rows, tuple(table.problems))
         survey = self.rows.snapshot.survey if self.rows.snapshot else None
-        return Description(survey, self.rows.held, self._too_few_rows, self.problems), 0.0
+        return Description(survey, self.rows.held, self._too_few_rows), 0.0
 
     def arrange(self, request: Arrange) -> tuple[ReplyBody, float]:
         encoded_rows = unpacked_rows = 0

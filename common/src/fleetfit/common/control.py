@@ -48,7 +48,6 @@ class Description(Message, frozen=True, tag=1):
     survey: Survey | None  # None: no data, or too few rows to describe
     held: tuple[Segment, ...] = ()
     too_few_rows: bool = False
-    problems: tuple[str, ...] = ()
 
 
 class Agreed(Message, frozen=True):
@@ -154,6 +153,7 @@ class Link(Message, frozen=True, tag=16):
     uplink_mbit: Positive
     downlink_mbit: Positive
     latency_ms: Weight
+    burst_bytes: Weight = 0
 
 
 # Between devices.

@@ -51,6 +51,7 @@ class Resources(Document, frozen=True, kw_only=True):
     uplink_mbit: Rate | None = None
     downlink_mbit: Rate | None = None
     latency_ms: Weight | None = None  # one way, to the broker
+    burst_bytes: Weight | None = None  # that a rate limiter lets by at full speed after a pause
     cpu_percent: float | None = None
     memory_mb: Weight | None = None  # available
     temperature_c: float | None = None
@@ -127,6 +128,8 @@ class JobPlan(Document, frozen=True, kw_only=True):
     in_place: Prediction | None = None  # with no row moved
     if_shared: Prediction | None = None  # if every device shared its rows
     calibrating: bool = False  # a close call: the first rounds will show whether moving rows pays
+    after_round: int = 0  # a plan that replaces another predicts only the rest of the job
+    after_seconds: float = 0.0
 
 
 class Result(Document, frozen=True, kw_only=True):
@@ -149,6 +152,7 @@ class Result(Document, frozen=True, kw_only=True):
     features: list[str]
     left_out: dict[str, str]  # column: reason
     notes: list[str]
+    moves: list[Move] = []
     model: str | None = None  # the file, where a command wrote one
 
     @property

@@ -87,6 +87,7 @@ class Coordinator(Node):
         if name not in self._services.roster.entries:
             raise BadMessageError("no such device has announced itself")
         self._services.roster.on_heard(name)
+        self._services.roster.entries[name].heard_at = self.now
         job = self._queue.running
         exchanges = [exchange for exchange in (job and job.exchange, self._desk.enquiry) if exchange]
         for exchange in exchanges:

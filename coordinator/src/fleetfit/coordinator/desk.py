@@ -45,6 +45,7 @@ class Desk:
             "jobs": self._jobs,
             "history": self._history,
             "model": self._model,
+            "contacts": self._contacts,
         }
         if verb not in verbs:
             raise BadMessageError(f"a request is one of {', '.join(verbs)}")
@@ -97,6 +98,9 @@ class Desk:
     def _model(self, request: dict[str, Any], _transaction: object, answer: _Answer) -> None:
         job = _job(request)
         self._from_store(lambda store: msgspec.Raw(store.model(job)), answer)
+
+    def _contacts(self, _request: dict[str, Any], _transaction: object, answer: _Answer) -> None:
+        answer(self._services.roster.contacts(self._services.node.now))
 
     def _from_store(self, read: Callable[[Store], Any], answer: _Answer) -> None:
         self._services.use_store(read, lambda done: answer(done.value))

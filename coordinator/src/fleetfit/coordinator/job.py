@@ -110,7 +110,10 @@ class Job:
                 yield from training.place(plan.shares, fresh_workers=True)
                 self.log.enter("training")
                 training.begin_round()
-                return (yield from SOLVERS[self._options.chosen_solver](training))
+                outcome = yield from SOLVERS[self._options.chosen_solver](training)
+                if outcome.stopped_by != "tolerance" or not training.has_newcomers():
+                    return outcome
+                plan = None
             except DevicesChangedError:
                 plan = None
             except ReplannedError as better:
@@ -273,7 +276,8 @@ class Job:
             objective=float(outcome.objective) * schema.target_scale**2,
             gradient_norm=None if outcome.gradient_norm is None else float(outcome.gradient_norm),
             rows_trained=objective.rows,
-            rows_moved=self.log.rows_moved,
+            rows_moved=self.log.moved.total(),
+            moves=self.log.moves,
             collection_points=points,
             devices=devices,
             missing_devices=missing,

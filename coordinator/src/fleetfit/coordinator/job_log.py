@@ -3,6 +3,7 @@
 import heapq
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fleetfit.common.events import Computed
-from fleetfit.common.public import JobPlan, JobState, Phase, Progress, Round, Traffic
+from fleetfit.common.public import JobPlan, JobState, Move, Phase, Progress, Round, Traffic
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.services import Services
 from fleetfit.coordinator.store import Best, Checkpoint
@@ -39,7 +40,7 @@ class JobLog:
         self.best = start.best
         self.rounds = start.rounds
         self.flops = start.flops
-        self.rows_moved = start.rows_moved
+        self.moved = Counter({(move.sender, move.receiver): move.rows for move in start.moves})
         self.row_limits = dict(start.row_limits)
         self.notes = list(start.notes)
         self.reserve_seconds = 0.0  # of the deadline, for the evaluation
@@ -82,6 +83,10 @@ class JobLog:
         self._settle()
         return Traffic(**self._bytes)
 
+    @property
+    def moves(self) -> list[Move]:
+        return [Move(sender=pair[0], receiver=pair[1], rows=rows) for pair, rows in self.moved.items()]
+
     @contextmanager
     def counting(self, account: str) -> Iterator[None]:
         self._settle()
@@ -114,6 +119,8 @@ class JobLog:
             self.show_progress((), 0.0)
 
     def adopt(self, plan: JobPlan) -> None:
+        if self.rounds:
+            plan = replace(plan, after_round=self.rounds, after_seconds=round(self.elapsed, 6))
         self.plan = plan
         self._publish("plan", plan)
         self.save()
@@ -165,7 +172,7 @@ class JobLog:
             elapsed=self.elapsed,
             traffic=self.traffic,
             flops=self.flops,
-            rows_moved=self.rows_moved,
+            moves=self.moves,
             row_limits=dict(self.row_limits),
             present=self._members.present,
             expected=sorted(self._members.expected),

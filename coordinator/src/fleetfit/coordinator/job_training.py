@@ -1,6 +1,5 @@
 """The `Training` that a solver is given, for one arrangement of devices and rows."""
 
-import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -20,8 +19,6 @@ from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
 from fleetfit.coordinator.services import Services
 from fleetfit.coordinator.store import Best
 from fleetfit.coordinator.training.context import Answer, Steps, T
-
-log = logging.getLogger(__name__)
 
 _RECENT_ROUNDS = 50
 _REMEASURE_SECONDS = 0.1  # going over the fleet after every short round would slow it
@@ -54,7 +51,6 @@ class JobTraining:
         self.memory = memory
         self.worked: set[str] = set()
         self._node = services.node
-        self._roster = services.roster
         self._log = job_log
         self._members = members
         self._agreed = agreed
@@ -136,13 +132,18 @@ class JobTraining:
         self._look_for_changes()
         yield from ()
 
+    def has_newcomers(self) -> bool:
+        return self._has_time_to_arrange() and bool(self._members.newcomers(urgently=False))
+
+    def _has_time_to_arrange(self) -> bool:
+        return not self._recent or self.seconds_left >= 5 * self._recent[-1].seconds
+
     def _look_for_changes(self) -> None:
-        # Arranging again takes a few rounds' time, which a job near its deadline no longer has.
-        if self.seconds_left < 5 * self._recent[-1].seconds:
+        if not self._has_time_to_arrange():
             return
         if self._node.now - self._looked_at >= _NEWCOMER_SECONDS:
             self._looked_at = self._node.now
-            if self._members.newcomers(urgently=False):
+            if self.has_newcomers():
                 raise DevicesChangedError
         if plan := replan(
             list(self.devices.values()), self.workload, self.plan, self._held, list(self._recent)

@@ -31,7 +31,6 @@ class Member:
     shares_rows: bool
     survey: Survey | None
     held: list[Segment]
-    problems: tuple[str, ...]
     present: bool = True
     agreed: Agreed | None = None  # what it has been told
     batch: tuple[Segment, ...] | None = None
@@ -98,7 +97,7 @@ class Members:
             self.all.pop(name, None)
             return
         survey, held = description.survey, list(description.held)
-        self.all[name] = Member(state.boot, state.share_rows, survey, held, description.problems)
+        self.all[name] = Member(state.boot, state.share_rows, survey, held)
         if survey and survey.source_rows:
             self.expected.add(name)
         else:
@@ -166,13 +165,13 @@ class Members:
                 uplink_bytes=BYTES_PER_MBIT * (resources.uplink_mbit or typical["uplink_mbit"]),
                 downlink_bytes=BYTES_PER_MBIT * (resources.downlink_mbit or typical["downlink_mbit"]),
                 latency=latency / 1000,
+                burst_bytes=resources.burst_bytes or 0.0,
                 memory_bytes=math.inf if resources.memory_mb is None else resources.memory_mb * 2**20,
             )
         return devices
 
     def notes(self, missing: Iterable[str]) -> list[str]:
-        notes = [f"{name}: {problem}" for name, member in self.all.items() for problem in member.problems]
-        notes += [f"{name} was left out: {fault}" for name, fault in self.faults.items()]
+        notes = [f"{name} was left out: {fault}" for name, fault in self.faults.items()]
         if lost := sorted(set(missing) - set(self.faults)):
             notes.append(f"Lost during the job, with their rows: {some_of(lost)}.")
         if self.too_small:

@@ -1,6 +1,5 @@
 """Gives every device its batch, moving only the rows that a holder lacks."""
 
-import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,8 +11,6 @@ from fleetfit.coordinator.job_log import JobLog
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.planning.types import Device, Share
 from fleetfit.coordinator.training.context import Steps
-
-log = logging.getLogger(__name__)
 
 
 def lacking(shares: Iterable[Share], held: Sequence[Share]) -> Iterator[Share]:
@@ -108,7 +105,7 @@ def _move(
             return
         for move in by_owner[owner]:
             members.all[move.holder].held.append(Segment(owner, tasks[owner].edition, move.start, move.stop))
-            job_log.rows_moved += move.rows
+            job_log.moved[owner, move.holder] += move.rows
 
     yield Gather(tasks, read, watching=first_burst, patience=patience, until=job_log.training_ends_at)
     if failed:

@@ -24,25 +24,36 @@ _Probes = Generator[tuple[int, int], float, Link]
 
 def _measure() -> _Probes:
     round_trip = min((yield 0, 0), (yield 0, 0), (yield 0, 0))
-    downlink = yield from _rate(lambda size: (size, 0), round_trip)
-    uplink = yield from _rate(lambda size: (0, size), round_trip)
-    return Link(uplink, downlink, round(500 * round_trip, 2))
+    down = yield from _rate(lambda size: (size, 0), round_trip)
+    up = yield from _rate(lambda size: (0, size), round_trip)
+    return Link(up[0], down[0], round(500 * round_trip, 2), burst_bytes=min(up, down)[1])
 
 
 def _rate(
     probe: Callable[[int], tuple[int, int]], round_trip: float
-) -> Generator[tuple[int, int], float, float]:
-    """In Mbit/s, from the slope of the last two of a doubling series, which cancels latency and bursts."""
-    last_size, last_seconds, size = 0, 0.0, _FIRST_BYTES
+) -> Generator[tuple[int, int], float, tuple[float, int]]:
+    """Mbit/s, from the slope of the last two of a doubling series, and the burst that a shaper lets by."""
+    last_size, last_seconds, size, timings = 0, 0.0, _FIRST_BYTES, {}
     while True:
-        seconds = (yield probe(size)) - round_trip
+        seconds = timings[size] = (yield probe(size)) - round_trip
         if (
             seconds >= _ENOUGH_SECONDS
             or size >= MOST_PROBE_BYTES
             or (size >= _FAST_BYTES and seconds < _FAST_SECONDS)
         ):
-            return _mbit((size - last_size) / max(seconds - last_seconds, seconds / 4, 1e-4))
+            rate = (size - last_size) / max(seconds - last_seconds, seconds / 4, 1e-4)
+            return _mbit(rate), _burst(timings, rate)
         last_size, last_seconds, size = size, seconds, 2 * size
+
+
+def _burst(timings: dict[int, float], rate: float) -> int:
+    """The bytes that came early, up to the first probe that was mostly held back."""
+    early = 0.0
+    for size, seconds in timings.items():
+        early += size - seconds * rate
+        if seconds * rate > size / 2:
+            break
+    return max(round(early), 0)
 
 
 def _mbit(bytes_per_second: float) -> float:
@@ -111,16 +122,11 @@ class Prober:
     def on_transfer(self, name: str, downwards: bool, bytes_per_second: float) -> None:
         """Learns from a long transfer, for free."""
         if entry := self._roster.entries.get(name):
-            up, down, latency = (
-                entry.resources.uplink_mbit,
-                entry.resources.downlink_mbit,
-                entry.resources.latency_ms,
-            )
-            seen = _mbit(bytes_per_second)
+            known, seen = entry.resources, _mbit(bytes_per_second)
+            up, down = known.uplink_mbit, known.downlink_mbit
             if up and down and abs(seen / (down if downwards else up) - 1) > _NOTABLE_CHANGE:
-                self._adopt(
-                    name, Link(up, seen, latency or 0) if downwards else Link(seen, down, latency or 0)
-                )
+                up, down = (up, seen) if downwards else (seen, down)
+                self._adopt(name, Link(up, down, known.latency_ms or 0, known.burst_bytes or 0))
 
     def _adopt(self, name: str, link: Link) -> None:
         self._known[name] = (link, self._node.now + _FRESH_SECONDS)

@@ -26,6 +26,7 @@ class Entry:
     resources: Resources = field(default_factory=Resources)
     gone_since: float | None = None
     earlier_boots: tuple[str, ...] = ()
+    heard_at: float | None = None
 
     @property
     def online(self) -> bool:
@@ -45,6 +46,11 @@ class Roster:
 
     def online(self) -> Iterator[tuple[str, DeviceState]]:
         return ((name, entry.state) for name, entry in self.entries.items() if entry.state and entry.online)
+
+    def contacts(self, now: float) -> dict[str, float]:
+        """The seconds since each device was last heard. Any thread may call it."""
+        entries = self.entries.copy().items()
+        return {name: round(now - entry.heard_at, 1) for name, entry in entries if entry.heard_at is not None}
 
     def is_excused(self, name: str) -> bool:
         """Whether the device's silence may be the broker's fault."""
@@ -91,6 +97,10 @@ class Roster:
                     f"its protocol is {state.protocol} and ours {PROTOCOL}: upgrade the older one"
                 )
             self._on_state(name, self._entry(name), state)
+        # "Lost" comes from the broker or from us, and not from the device.
+        entry = self.entries.get(name)
+        if entry and not message.retained and not (entry.state and entry.state.state == "lost"):
+            entry.heard_at = self._node.now
 
     def mark_lost(self, name: str) -> None:
         """For a device that has gone silent. If it wakes, it reads this and announces itself again."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from fleetfit.common.errors import FleetfitError, InputError
-from fleetfit.common.public import FINAL_PHASES, History, JobPlan, JobState, Round, Traffic
+from fleetfit.common.public import FINAL_PHASES, History, JobPlan, JobState, Move, Round, Traffic
 from fleetfit.common.schema import Schema
 from fleetfit.common.shape import ModelShape
 
@@ -48,7 +48,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     elapsed: float = 0.0
     traffic: Traffic = Traffic()
     flops: float = 0.0
-    rows_moved: int = 0
+    moves: list[Move] = []
     row_limits: dict[str, int] = {}  # per device, the rows that were there when the job began
     present: list[str] = []
     expected: list[str] = []
