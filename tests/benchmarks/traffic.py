@@ -53,14 +53,14 @@ def compare(dataset, parts, l2):
         dataset.features, dataset.labels, parts, l2 or 0.5 / len(dataset.labels), packet_bytes(dataset, parts)
     )
     lbfgs, newton = baselines.lbfgs(problem), baselines.newton(problem)
-    dsvrg = baselines.best_dsvrg(problem, 2 * min(lbfgs.bytes, newton.bytes))
+    dsvrg = baselines.best_dsvrg(problem, min(lbfgs.bytes, newton.bytes))
     least = min(run.bytes for run in (lbfgs, newton, dsvrg) if run)
     in_place, shared = (
         train(dataset, parts, share, l2=l2, minimize="traffic").result for share in (False, True)
     )
     cells = [f"{dataset.name}, {len(parts)} devices", str(l2 or "default")]
     cells += [f"{run.bytes / 1e6:.3g} ({run.rounds})" for run in (lbfgs, newton)]
-    cells.append(f"{dsvrg.bytes / 1e6:.3g} ({dsvrg.setting})" if dsvrg else "over twice the best")
+    cells.append(f"{dsvrg.bytes / 1e6:.3g} ({dsvrg.setting})" if dsvrg else "worse")
     for result in (in_place, shared):
         sent = result.bytes.rows + result.bytes.rounds
         cells += [f"{sent / 1e6:.3g} ({result.rounds})", f"**{sent / least:.2f}**"]

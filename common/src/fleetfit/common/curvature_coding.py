@@ -94,7 +94,7 @@ def decode_directions(data: bytes, count: int, features: int) -> tuple[Floats, f
 
 def _direction_bits(gradient_bits: int) -> int:
     """Rough directions do as well as exact ones."""
-    return FLOAT32 if gradient_bits == FLOAT32 else gradient_bits // 2
+    return FLOAT32 if gradient_bits == FLOAT32 else 4
 
 
 def _scales(exponents: Integers) -> Floats:

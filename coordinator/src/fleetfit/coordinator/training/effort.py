@@ -25,6 +25,7 @@ _PASS_SECONDS = 2e-4  # a device's time around one pass over its rows
 _FACTORISATIONS = 2  # of each Hessian, as its damping falls
 _MOST_SOURCES = 4
 _DIRECTIONS = 36
+_WIDE = 256  # columns, from which coarser messages were seen to cost next to no rounds
 _FINE_HESSIAN_VALUES = 1000
 
 
@@ -121,6 +122,8 @@ def choose_method(workload: Workload, layout: Layout) -> Method:
     else:
         fine_bits = 16 if for_time or shape.parameters <= PACKET_BYTES else 12
         bits = 16 if shape.parameters <= PACKET_BYTES else 8
+        if not for_time and shape.features >= _WIDE:
+            bits = 6
         small = _FINE_HESSIAN_VALUES if for_time else 2 * PACKET_BYTES
         hessian_bits = 16 if _hessian_bytes(workload, 8) <= small else 8
     cost = None
@@ -140,17 +143,18 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
     shape, loss = workload.shape, LOSSES[workload.shape.loss]
     digits = _digits(workload)
     weakness = 0.01 / min(max(workload.l2, 1e-6), 1)
-    alone = 9 * shape.parameters**0.15 * weakness**0.25 * (1 + math.log(shape.outputs) * weakness**0.2 / 4)
-    alone = 2 + min(alone, 10 + 3 * shape.parameters) * digits / 5
+    # A memory as long as the model has parameters holds all of its curvature.
+    per_digit = 1 / (1 / (6.5 * weakness**0.25 * math.sqrt(shape.outputs)) + 1 / shape.parameters)
+    alone = 2 + per_digit * max(digits - 1.5, 0.5)
     if hessian_cost is None:
         return alone, 0
     interval = max(hessian_cost, 1)
     if loss.is_quadratic:
         helped, hessians = interval / 2 + digits, 1.0
     else:
-        helped = max((4 + 0.6 * digits) * weakness**0.13 * interval**0.3, interval / 2 + 3)
+        helped = max((1 + digits) * (weakness * shape.outputs) ** 0.12 * interval**0.32, interval / 2 + 4)
         hessians = max(helped / interval, 1)
-    return (min(helped, alone), hessians) if 1.5 * interval < alone else (alone, 0)
+    return (min(helped, alone), hessians) if interval < alone else (alone, 0)
 
 
 def _textbook_effort(workload: Workload, layout: Layout) -> Effort:
