@@ -7,13 +7,16 @@ import numpy as np
 from fleetfit.common.arrays import Floats, Integers
 from fleetfit.common.packing import ENCODE_FLOPS_PER_VALUE, PACK_FLOPS_PER_VALUE, UNPACK_FLOPS_PER_VALUE
 from fleetfit.common.public import Prediction, Traffic
+from fleetfit.common.tables.table import BLOCK_CELLS
+from fleetfit.common.transfer import CHUNK_BYTES, SMALLEST_WINDOW
 from fleetfit.common.units import counted
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.training.effort import PACKET_BYTES, Effort, Layout, expected_effort
 
-_SETUP_BYTES, _SETUP_BYTES_PER_FEATURE = 500, 40  # per device: the survey, the columns and the metrics
-_SENDER_BYTES, _SENDER_BYTES_PER_FEATURE = 350, 3  # orders, receipts and a parcel's own header
+_SETUP_BYTES, _SETUP_BYTES_PER_FEATURE = 1400, 25  # per device: the survey, the columns and the metrics
+_SENDER_BYTES = 150  # orders and receipts
+_PARCEL_VALUES = 2 * BLOCK_CELLS
 _ALIKE = 0.95
 
 
@@ -83,11 +86,10 @@ class Forecaster:
 
         round_bytes = points * (effort.down_bytes + effort.up_bytes + 2 * PACKET_BYTES)
         round_bytes += 2 * (effort.centre_bytes + PACKET_BYTES) if effort.centre_bytes else 0
-        per_sender = _SENDER_BYTES + _SENDER_BYTES_PER_FEATURE * features
         per_device = _SETUP_BYTES + _SETUP_BYTES_PER_FEATURE * features + 4 * self.workload.shape.parameters
         traffic = Traffic(
             setup=0 if self._begun else per_device * len(batches),
-            rows=round(2 * float(sent @ fleet.row_bytes + per_sender * np.count_nonzero(sent))),
+            rows=round(2 * float(sent @ fleet.row_bytes + _SENDER_BYTES * np.count_nonzero(sent))),
             rounds=round(rounds * round_bytes),
         )
         flops = rounds * (effort.flops_per_row * fleet.total + effort.centre_flops)
@@ -137,7 +139,9 @@ class Forecaster:
             + np.maximum(up - fleet.burst, 0) / fleet.uplink
         )
         # A burst saves time only if the link has had a pause in which to earn it.
-        return np.maximum(2 * fleet.latency + held_back, np.maximum(down / fleet.downlink, up / fleet.uplink))
+        sustained = np.maximum(down / fleet.downlink, up / fleet.uplink)
+        seconds: Floats = np.maximum(2 * fleet.latency + held_back, sustained)
+        return seconds
 
     def _gather_seconds(self, batches: Integers, effort: Effort) -> float:
         """Tasks leave the gateway's link in name order, and answers enter it as they come."""
@@ -155,12 +159,17 @@ class Forecaster:
 
     def _move_seconds(self, batches: Integers, sent: Floats, received: Floats) -> float:
         fleet = self.fleet
-        far = fleet.latency[received > 0].max()
-        travelling = max(
-            (sent * self.send_seconds + 4 * fleet.latency)[sent > 0].max(),
-            (received * self.receive_seconds).max() + 4 * fleet.latency[sent > 0].min(),
-            sent @ fleet.row_bytes / self.workload.gateway_bytes,
+        far, link_seconds = fleet.latency[received > 0].max(), fleet.row_bytes / fleet.uplink
+        # The first parcel is packed before anything travels, and the window of chunks opens by doubling.
+        first_parcel = np.minimum(sent, _PARCEL_VALUES / (self.workload.shape.features + 1))
+        doublings = np.log2(1 + sent * fleet.row_bytes / (SMALLEST_WINDOW * CHUNK_BYTES))
+        sending = sent * self.send_seconds + first_parcel * np.minimum(self._pack_seconds, link_seconds)
+        sending += 4 * fleet.latency + doublings * (fleet.latency + far)
+        first_arrival = (first_parcel * self._pack_seconds + 4 * fleet.latency)[sent > 0].min()
+        receiving = max(
+            (received * self.receive_seconds).max(), sent @ fleet.row_bytes / self.workload.gateway_bytes
         )
+        travelling = max(sending[sent > 0].max(), first_arrival + receiving)
         unpacking = 2 * fleet.latency + batches * self._encode_seconds + received * self._unpack_seconds
         return float(travelling + 2 * far + unpacking[received > 0].max())
 
