@@ -1,6 +1,7 @@
 """A real agent on the coordinator's own broker, with the test in the coordinator's seat."""
 
 import itertools
+import subprocess
 
 import pytest
 
@@ -43,10 +44,26 @@ def test_only_an_agent_with_share_rows_obeys_an_order_for_rows(gateway, shares_r
             assert receiver.received() == []
 
 
+@pytest.mark.parametrize(
+    ("role", "command", "needed"),
+    [
+        ("monitor", "train --target y", "operator"),
+        ("device", "status", "operator"),
+        ("operator", "agent", "device"),
+    ],
+)
+def test_a_join_file_of_the_wrong_role_is_named_as_such(gateway, role, command, needed):
+    gateway.enroll("who", role)
+    done = subprocess.run([FLEETFIT, *command.split(), "--join", "who.json"], capture_output=True, timeout=20)
+    assert (done.returncode, f"--role {needed}" in done.stderr.decode()) == (2, True)
+
+
 @pytest.mark.slow
 def test_an_agent_that_the_acl_denies_says_so(gateway):
-    gateway.enroll("wall", "monitor")
+    gateway.enroll("a")
     with Fleet(gateway.folder) as processes:
-        agent = processes.start("agent", [FLEETFIT, "agent", "--join", "wall.json", "--state", "wall"])
+        agent = processes.start(
+            "agent", [FLEETFIT, "agent", "--join", "a.json", "--name", "b", "--state", "b"]
+        )
         assert agent.wait(90) == 2
-        assert "ACL denies 'wall'" in processes.log("agent")
+        assert "ACL denies 'a'" in processes.log("agent")

@@ -105,6 +105,7 @@ def operator_options(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(connection: Connection | None, state: Path, **rest: Any) -> None:
         if connection is None or (_typed("state") and not _typed("join") and not _typed("broker")):
             connection = gateway_connection(state)
+        connection.require_role("operator", "monitor")
         command(connection=connection, **rest)
 
     return wrapper

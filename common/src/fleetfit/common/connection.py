@@ -53,6 +53,8 @@ class Connection:
     """Further names and addresses of the same broker."""
     enrolled: bool = False
     """The broker is a coordinator's own: its CA vouches for nothing else, and the password is random."""
+    role: str | None = None
+    """What the account was enrolled as. The broker enforces it; knowing it makes a refusal quick and clear."""
 
     @classmethod
     def from_url(cls, url: str, prefix: str = DEFAULT_PREFIX) -> "Connection":
@@ -77,6 +79,14 @@ class Connection:
     @property
     def hosts(self) -> tuple[str, ...]:
         return (self.host, *self.other_hosts)
+
+    def require_role(self, *roles: str) -> None:
+        if self.role not in (None, *roles):
+            raise ConnectError(
+                f"{self.username} is enrolled as {self.role}, and the broker's ACL denies it this: "
+                f"use a join file from `fleetfit enroll NAME --role {roles[0]}`",
+                permanent=True,
+            )
 
     def new_client(self, client_id: str) -> mqtt.Client:
         if self.enrolled:
@@ -142,7 +152,7 @@ class Connection:
     def denial(self) -> ConnectError:
         """For a client that is connected, but does not get its own message back."""
         remedy = (
-            "use a join file of the right --role, under its own name"
+            "use a join file of the right --role, and leave --name out"
             if self.enrolled
             else "grant those that docs/deploying.md lists, and check --prefix and --name"
         )

@@ -27,6 +27,7 @@ class _JoinFile(_Versioned):
     password: str | None
     tls: Tls | None
     enrolled: bool
+    role: str | None = None
 
 
 def encode_join_file(connection: Connection) -> bytes:
@@ -39,6 +40,7 @@ def encode_join_file(connection: Connection) -> bytes:
         password=connection.password,
         tls=connection.tls,
         enrolled=connection.enrolled,
+        role=connection.role,
     )
     return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
 
@@ -65,4 +67,5 @@ def read_join_file(path: Path) -> Connection:
         content.tls,
         tuple(content.hosts[1:]),
         content.enrolled,
+        content.role,
     )

@@ -43,9 +43,8 @@ class Record(msgspec.Struct):
     def connection(self, name: str, password: str, hosts: list[str]) -> Connection:
         tls = Tls(certificates.certificate_text(self.authority.encode()))
         first, *others = dict.fromkeys(hosts)
-        return Connection(
-            first, self.listener.port, name, password, Topics(self.prefix), tls, tuple(others), enrolled=True
-        )
+        port, topics, role = self.listener.port, Topics(self.prefix), self.accounts[name].role
+        return Connection(first, port, name, password, topics, tls, tuple(others), enrolled=True, role=role)
 
     def service_connection(self, name: str) -> Connection:
         return self.connection(name, self.service_passwords[name], [self.listener.local_host])
