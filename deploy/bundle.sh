@@ -34,6 +34,9 @@ platforms=(--platform "linux_$arch" --platform "manylinux2014_$arch")
 for glibc in {17..36}; do platforms+=(--platform "manylinux_2_${glibc}_$arch"); done
 
 pip=("${PYTHON:-python3}" -m pip --quiet --disable-pip-version-check)
+# pip picks conditional dependencies for the Python that runs it, whatever --python-version says.
+[[ $("${pip[0]}" -V) == "Python $version."* ]] ||
+    echo "Warning: the bundle may lack a wheel that only Python $version needs: set PYTHON=python$version" >&2
 "${pip[@]}" wheel --no-deps --wheel-dir "$scratch" "$(dirname "$HERE")"
 wheel=("$scratch"/fleetfit-*.whl)
 "${pip[@]}" download --only-binary :all: "${platforms[@]}" --python-version "$version" \

@@ -54,7 +54,7 @@ class Connection:
     enrolled: bool = False
     """The broker is a coordinator's own: its CA vouches for nothing else, and the password is random."""
     role: str | None = None
-    """What the account was enrolled as. The broker enforces it; knowing it makes a refusal quick and clear."""
+    """What the account was enrolled as. The broker enforces it; knowing it makes a refusal quick."""
 
     @classmethod
     def from_url(cls, url: str, prefix: str = DEFAULT_PREFIX) -> "Connection":
