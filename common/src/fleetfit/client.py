@@ -109,6 +109,7 @@ class Client:
 
     def __init__(self, connection: Connection, driver: Driver | None = None) -> None:
         self.topics = connection.topics
+        self._connection = connection
         self._inbox = _Inbox(self.topics)
         self._submitted: str | None = None
         with ExitStack() as stack:
@@ -210,6 +211,7 @@ class Client:
         offline_tries: float = _OFFLINE_TRIES,
     ) -> bytes:
         """The JSON of the answer's data."""
+        self._connection.require_role("operator")
         if self.topics.response(verb) not in self._inbox.patterns:
             self._subscribe(self.topics.response(verb))
         self._inbox.transaction = secrets.token_hex(8)

@@ -36,6 +36,7 @@ def agent(
     """Run the service on a device. Without --data it lends its CPU."""
     if connection is None:
         raise InputError("say which fleet to join: --join FILE, or --broker URL --name NAME")
+    connection.require_role("device")
     name = check_name(name or connection.username or socket.gethostname())
     for path in data:
         if not path.exists():
