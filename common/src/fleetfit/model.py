@@ -5,8 +5,9 @@
 """
 
 import os
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ from fleetfit.common.errors import InputError
 from fleetfit.common.losses import LOSSES
 from fleetfit.common.model_file import parse_model
 from fleetfit.common.tables import Table, cells
-from fleetfit.common.tables.columns import UnreadableError
+from fleetfit.common.tables.columns import Column, UnreadableError
 from fleetfit.common.tables.reader import FileReader, damage_note
 from fleetfit.common.tables.table import BLOCK_CELLS
+from fleetfit.common.tables.verdicts import has_units
 
 # A file's path, a mapping of names to columns, a DataFrame, or a list of dicts.
 Data = Any
@@ -65,7 +67,11 @@ class Model:
         return np.empty((0, self._shape.outputs))
 
     def _all_scores(self, data: Data) -> Floats:
-        return np.concatenate([self.no_scores, *self.scores(data, [])])
+        notes: list[str] = []
+        scores = np.concatenate([self.no_scores, *self.scores(data, notes)])
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        return scores
 
     def scores(self, data: Data, notes: list[str]) -> Iterator[Floats]:
         """(rows, outputs), a block at a time. At the end `notes` gains what the caller should be told."""
@@ -93,18 +99,16 @@ class Model:
             for block in reader.blocks():
                 places = {cells.name_key(column.name): at for at, column in enumerate(progress.columns)}
                 if progress.names:  # the records of JSON Lines may bring a column later
-                    self._require([key in places for key in keys])
-                # Predictions are matched to rows by position, so only the last line may be dropped.
-                if 0 < progress.first_damaged < progress.lines:
-                    raise UnreadableError(
-                        "it is cut short or not a row: repair or remove it", progress.first_damaged
-                    )
+                    self._require(places)
                 padded = np.vstack([block, np.full(block.shape[1], np.nan)])
                 yield padded[[*(places.get(key, -1) for key in keys), -1]]
             if not progress.separator:
                 raise UnreadableError("it is empty")
-            found = {cells.name_key(column.name) for column in progress.columns}
-            self._require([key in found for key in keys])
+            # Predictions are matched to rows by position, so lines may be dropped only at the end.
+            if progress.damaged_midway:
+                cause = "it is cut short or not a row: repair or remove it"
+                raise UnreadableError(cause, progress.first_damaged)
+            self._check_columns(progress.columns, progress.rows)
         except (UnreadableError, InputError) as error:
             raise InputError(f"{path}: {error}") from None
         notes += filter(None, [damage_note(progress)])
@@ -121,17 +125,24 @@ class Model:
             raise InputError("give a file's path, a DataFrame, a dict of columns or a list of dicts")
         keys = {cells.name_key(name) for name in self.columns}
         names = [name for name in data if cells.name_key(str(name)) in keys]
-        found = {cells.name_key(str(name)) for name in names}
-        self._require([cells.name_key(name) in found for name in self.columns])
+        self._require({cells.name_key(str(name)) for name in names})
         table = Table.from_columns({name: np.atleast_1d(data[name]) for name in names})
+        self._check_columns(table.columns, table.rows)
         yield from table.blocks([*map(table.find, self.columns), -1])
 
-    def _require(self, present: Sequence[bool]) -> None:
-        if lacking := [repr(name) for name, found in zip(self.columns, present, strict=True) if not found]:
+    def _check_columns(self, columns: Sequence[Column], rows: int) -> None:
+        found = {cells.name_key(column.name): column for column in columns}
+        self._require(found)
+        for at, name in enumerate(self.columns):
+            column = found[cells.name_key(name)]
+            if at not in self._schema.categories and 2 * column.texts > rows and has_units(column, 1):
+                raise InputError(f"column '{name}' has a unit in its cells: give the numbers alone")
+
+    def _require(self, keys: Container[str]) -> None:
+        if lacking := [repr(name) for name in self.columns if cells.name_key(name) not in keys]:
             more = f" and {len(lacking) - 5:,} more" if len(lacking) > 5 else ""
-            raise InputError(
-                f"the model needs the column {', '.join(lacking[:5])}{more}: add it, empty if there are no readings"
-            )
+            names = ", ".join(lacking[:5]) + more
+            raise InputError(f"the model needs the column {names}: add it, empty if there are no readings")
 
 
 def loads(data: bytes) -> Model:

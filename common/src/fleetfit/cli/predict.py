@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
@@ -39,7 +40,7 @@ def predict(model_file: Path, file: Path, probabilities: bool) -> None:
             lines = map(b",".join, zip(*columns, strict=True)) if probabilities else columns[0]
             output.write(b"\n".join(lines) + b"\n")
         output.seek(0)
-        shutil.copyfileobj(output, click.get_binary_stream("stdout"))
+        shutil.copyfileobj(output, sys.stdout.buffer)
     for note in notes:
         click.echo(f"{file}: {note}", err=True)
 

@@ -1,5 +1,6 @@
 """The model as one JSON file. docs/data.md describes it."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -67,7 +68,7 @@ def model_json(job: str, schema: Schema, shape: ModelShape, weights: Floats) -> 
         "target": _Target(schema.target, schema.classes, schema.target_mean, schema.target_scale),
         "missing": schema.missing,
     }
-    lists = {
+    lists: dict[str, Sequence[object]] = {
         "features": features,
         "layers": [_Layer(layer[:-1].T.tolist(), layer[-1].tolist()) for layer in shape.layers(short)],
     }

@@ -14,10 +14,10 @@ from fleetfit.common.errors import BadMessageError
 from fleetfit.common.schema import RawRows, Schema, from_planes, to_planes
 from fleetfit.common.tables.cells import LARGEST
 
-# The time for one value, in FLOPs of a float32 matrix-vector product. tests/benchmarks/reading.py measures them.
-PACK_FLOPS_PER_VALUE = 150.0
+# The time for one value, in FLOPs of a float32 matrix-vector product, from tests/benchmarks/reading.py.
+PACK_FLOPS_PER_VALUE = 250.0
 UNPACK_FLOPS_PER_VALUE = 60.0
-ENCODE_FLOPS_PER_VALUE = 30.0
+ENCODE_FLOPS_PER_VALUE = 20.0
 
 _VERSION = 1
 _HEAD = struct.Struct("<BII")  # version, columns, rows

@@ -98,7 +98,7 @@ class Schema(Message, frozen=True, dict=True):
         }
 
     def raw(self, block: Floats) -> RawRows:
-        """From the cells of the columns and the target, which it overwrites. An unknown label becomes a gap."""
+        """From the cells of the columns and the target, in place. An unknown label becomes a gap."""
         cells.blank_out(block, self.missing)
         for at, known in self._codes.items():
             order = np.argsort(known)

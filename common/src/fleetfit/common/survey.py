@@ -1,7 +1,5 @@
 """One job's view of a device's table: which rows train, which are held out, and what may be said of them."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -11,20 +9,20 @@ from numpy.typing import NDArray
 from fleetfit.common.arrays import Floats
 from fleetfit.common.options import JobOptions
 from fleetfit.common.packing import pack
-from fleetfit.common.schema import RawRows, Schema, shortened, to_planes
+from fleetfit.common.schema import RawRows, Schema, to_planes
 from fleetfit.common.summaries import FEW_VALUES, Survey, TargetSummary
 from fleetfit.common.tables import Table, cells
 from fleetfit.common.tables.columns import Column
 from fleetfit.common.tables.limits import MAX_CATEGORIES, MAX_CLASSES
 from fleetfit.common.tables.table import BLOCK_CELLS
-from fleetfit.common.tables.verdicts import Verdict
+from fleetfit.common.tables.verdicts import Verdict, judge_text
+from fleetfit.common.tallies import Moments, Tally
 
 __all__ = ["Snapshot", "Survey", "settled_task"]
 
 _HOLDOUT_RUNS = 20
 _SHORTEST_RUN = 5
 _PACKED_SAMPLE_CELLS = 1 << 16
-_ERROR_WORD = re.compile(r"err(or)?|#.*[!?]|[?-]+|[+-]?inf(inity)?|none", re.I)
 
 
 def settled_task(options: JobOptions) -> str | None:
@@ -40,7 +38,7 @@ class Snapshot:
         self._options = options
         self._rows = table.rows if row_limit is None else min(row_limit, table.rows)
         self._target = table.find(options.target)
-        self._tally = _Tally(2 * MAX_CLASSES)
+        self._tally = Tally(2 * MAX_CLASSES)
         self._is_whole = True
         sizes, numbers, texts = [0], [0], [0]
         for (block,) in table.blocks([self._target], 0, self._rows):
@@ -67,13 +65,11 @@ class Snapshot:
         names = self._table.columns[self._target].labels
         labels = [names[code] for code in self._tally.counts if code in names]
         values = len(self._tally.counts) - len(labels)
-        if self._numbers and (
-            self._tally.is_full or (values > 2 and all(map(_ERROR_WORD.fullmatch, labels)))
-        ):
+        if self._numbers and (self._tally.is_full or (values > 2 and all(map(cells.is_error_word, labels)))):
             return self._texts > 10 * self._numbers
         if self._texts > self._numbers:
             return True
-        if all(map(_ERROR_WORD.fullmatch, labels)):
+        if all(map(cells.is_error_word, labels)):
             return False
         is_quantity = values > FEW_VALUES or not self._is_whole
         return task == "classify" or not (is_quantity or (values > 1 and 100 * self._texts < self._numbers))
@@ -124,10 +120,8 @@ class Snapshot:
         table, held = self._table, int(np.diff(self._held).sum())
         rows = self._usable - held
         verdicts, places = self._candidates()
-        moments, classes, sample = _Moments(len(places) + 1), _Tally(MAX_CLASSES), None
-        tallies = {
-            at: _Tally(MAX_CATEGORIES) for at, place in enumerate(places) if table.columns[place].texts
-        }
+        moments, classes, sample = Moments(len(places) + 1), Tally(MAX_CLASSES), None
+        tallies = {at: Tally(MAX_CATEGORIES) for at, place in enumerate(places) if table.columns[place].texts}
         for block in self._blocks(places, self._trained):
             cells.blank_out(block, self._options.missing)
             moments.add(block)
@@ -143,7 +137,7 @@ class Snapshot:
         categories = {}
         for at, tally in tallies.items():
             column = table.columns[places[at]]
-            if moments.texts[at] > moments.numbers[at] and _are_categories(tally, column):
+            if 4 * moments.texts[at] > moments.numbers[at] and _are_categories(tally, column):
                 categories[places[at]] = tally.labels(column)
         return Survey(
             source_rows=self._rows,
@@ -177,7 +171,7 @@ class Snapshot:
             and (not named or at in named)
         ]
 
-    def _summarise_target(self, training: "_Tally") -> TargetSummary:
+    def _summarise_target(self, training: Tally) -> TargetSummary:
         column, task = self._table.columns[self._target], settled_task(self._options)
         seen = [code for code in self._tally.counts if self._is_text or code < cells.MISSING]
         distinct = MAX_CLASSES + 1 if self._tally.is_full else min(len(seen), MAX_CLASSES + 1)
@@ -212,76 +206,18 @@ def _holdout_runs(rows: int, share: float, seed: int) -> NDArray[np.int64]:
     return np.stack([starts, starts + np.diff(held_before)], axis=1)
 
 
-def _are_categories(tally: "_Tally", column: Column) -> bool:
+def _are_categories(tally: Tally, column: Column) -> bool:
     """Rather than readings from a sensor that mostly wrote an error."""
     numbers = [code for code in tally.counts if code < cells.MISSING]
     values = np.array(numbers, np.int64).view(np.float64)
     words = [column.labels[code] for code in tally.counts if code in column.labels]
     is_broken_sensor = len(values) and (
-        all(map(_ERROR_WORD.fullmatch, words)) or len(values) > 2 * len(words) + 8
+        all(map(cells.is_error_word, words)) or len(values) > 2 * len(words) + 8
     )
-    return not tally.is_full and not is_broken_sensor
+    return not (tally.is_full or is_broken_sensor or judge_text(column))
 
 
 def _packed_row_bytes(sample: Floats) -> float:
     for at in np.flatnonzero((cells.codes(sample) > cells.MISSING).mean(axis=1) > 0.5):
         sample[at] = np.unique(cells.codes(sample[at]), return_inverse=True)[1]
     return len(pack(RawRows(sample))) / int(sample.shape[1])
-
-
-class _Tally:
-    """How often each value occurs, until there are too many."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self.counts: Counter[int] = Counter()
-        self.is_full = False
-
-    def add(self, column: Floats) -> None:
-        if not self.is_full:
-            found, counts = np.unique(cells.codes(column), return_counts=True)
-            self.counts.update(dict(zip(found[: self._limit + 2].tolist(), counts.tolist(), strict=False)))
-            del self.counts[cells.MISSING]
-            self.is_full = len(self.counts) > self._limit
-
-    def labels(self, column: Column) -> dict[str, int]:
-        labels = {}
-        for code, count in sorted(self.counts.items()):
-            if code < cells.MISSING:
-                labels[cells.spell(float(np.int64(code).view(np.float64)), column.example)] = count
-            elif code in column.labels:
-                labels[column.labels[code]] = count
-        return labels
-
-
-class _Moments:
-    """Sums taken from each column's first mean, so that readings near 1e9 keep their spread."""
-
-    def __init__(self, columns: int) -> None:
-        self.numbers, self.texts, self._means, self._squares = np.zeros((4, columns))
-        self._origins = np.full(columns, np.nan)
-
-    def add(self, block: Floats) -> None:
-        gaps = np.isnan(block)
-        if (unset := np.isnan(self._origins)).any():
-            self._origins[unset] = block[np.flatnonzero(unset), gaps[unset].argmin(axis=1)]
-        values = block - self._origins[:, None]
-        counts = np.full(len(block), block.shape[1])
-        if has_gaps := gaps.any():
-            values[gaps] = 0
-            counts -= gaps.sum(axis=1)
-            self.texts += (cells.codes(block) > cells.MISSING).sum(axis=1)
-        means = values.sum(axis=1) / np.maximum(counts, 1)
-        values -= means[:, None]
-        if has_gaps:
-            values[gaps] = 0
-        share, change = counts / np.maximum(self.numbers + counts, 1), means - self._means
-        self._squares += np.einsum("ij,ij->i", values, values) + change**2 * self.numbers * share
-        self._means += change * share
-        self.numbers += counts
-
-    def figures(self, rows: int) -> Floats:
-        deviations = shortened(np.sqrt(self._squares / np.maximum(self.numbers, 1)))
-        return np.array(
-            [rows - self.numbers, self.texts, np.nan_to_num(self._origins) + self._means, deviations]
-        )

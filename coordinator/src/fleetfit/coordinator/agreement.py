@@ -42,7 +42,7 @@ def agree(surveys: Mapping[str, Survey], options: JobOptions) -> Agreement:
     deviations = np.concatenate([column.deviations for column in columns])
     if len(means) > MAX_FEATURES:
         raise InputError(
-            f"the columns make {len(means):,} features, and the limit is {MAX_FEATURES:,}: choose with --features"
+            f"there are {len(means):,} features, and the limit is {MAX_FEATURES:,}: choose with --features"
         )
     if not target.classes and not goal.deviations[0]:
         raise InputError(f"'{goal.name}' has the same value in every training row: choose another target")

@@ -48,17 +48,9 @@ def pool_labels(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
         written.update(tally)
     spellings: dict[int, str] = {}
     counts: Counter[str] = Counter()
-    for label in sorted(written, key=lambda label: (len(label), label)):
+    for label in sorted(written, key=lambda label: (len(label), -written[label], label)):
         counts[spellings.setdefault(label_code(label), label)] += written[label]
     return {label: counts[label] for label in sorted(counts, key=label_order)}
-
-
-def case_note(name: str, labels: Iterable[str]) -> list[str]:
-    seen: dict[str, str] = {}
-    for label in labels:
-        if (other := seen.setdefault(label.casefold(), label)) != label:
-            return [f"column '{name}': '{other}' and '{label}' differ only in case, and are kept apart"]
-    return []
 
 
 def pool_columns(surveys: Mapping[str, Survey]) -> dict[str, PooledColumn]:
@@ -101,7 +93,8 @@ def pool_columns(surveys: Mapping[str, Survey]) -> dict[str, PooledColumn]:
         labels = pool_labels(own_tallies.values())
         elsewhere = numbers[at].sum() - numbers[at, list(own_tallies)].sum()
         # One or two words beside other devices' numbers are a broken sensor's.
-        if labels and (not elsewhere or (len(labels) > 2 and sum(labels.values()) > elsewhere)):
+        is_varied = len(labels) > 2 or any(map(is_number, labels))
+        if labels and (not elsewhere or (is_varied and sum(labels.values()) > elsewhere)):
             _make_categorical(column, labels, rows.sum())
             strays = numbers[at] + texts[at]
             strays[list(own_tallies)] -= [sum(tally.values()) for tally in own_tallies.values()]
@@ -112,9 +105,8 @@ def pool_columns(surveys: Mapping[str, Survey]) -> dict[str, PooledColumn]:
             objecting.any()
             and 2 * rows[objecting].sum() >= rows[objecting | (numbers[at] + texts[at] > 0)].sum()
         ):
-            column.objection = REASONS[
-                Verdict(np.bincount(verdicts[at, objecting], rows[objecting]).argmax())
-            ]
+            votes = np.bincount(verdicts[at, objecting], rows[objecting])
+            column.objection = REASONS[Verdict(int(votes.argmax()))]
         elif (withheld := objecting & (verdicts[at] != Verdict.COUNTER)).any():
             reason = REASONS[Verdict(verdicts[at, withheld][0])]
             column.notes.append(
@@ -145,6 +137,5 @@ def _make_categorical(column: PooledColumn, labels: dict[str, int], rows: float)
     column.categories = tuple(labels)
     column.means = counts / max(counts.sum(), 1)
     column.deviations = np.sqrt(counts * (1 - column.means) / rows)
-    column.notes += case_note(column.name, (label for label in labels if not is_number(label)))
     if len(labels) > MAX_CATEGORIES:
         column.objection = f"it has {len(labels):,} categories, and the limit is {MAX_CATEGORIES}"

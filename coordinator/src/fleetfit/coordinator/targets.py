@@ -7,9 +7,10 @@ from fleetfit.common.errors import InputError
 from fleetfit.common.options import JobOptions
 from fleetfit.common.summaries import FEW_VALUES, Survey, TargetSummary
 from fleetfit.common.survey import settled_task
+from fleetfit.common.tables.cells import is_error_word
 from fleetfit.common.tables.limits import MAX_CLASSES
 from fleetfit.common.tables.table import no_such_column
-from fleetfit.coordinator.pooling import case_note, counted, listed, pool_labels
+from fleetfit.coordinator.pooling import counted, listed, pool_labels
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,12 @@ def agree_on_target(surveys: Mapping[str, Survey], options: JobOptions) -> Targe
         cause = no_such_column(name, names) if names else "no device has data: start an agent with --data"
         raise InputError(f"--target: {cause}{''.join(problems[:1])}")
     targets = {device: target for device, target in present.items() if surveys[device].training_rows}
+    if any(not target.is_text for target in targets.values()):
+        # Beside the others' numbers, a device that only ever wrote ERR has no class of its own.
+        targets = {device: target for device, target in targets.items() if not _only_errors(target)}
     if not targets:
+        if not any(survey.source_rows for survey in surveys.values()):
+            raise InputError("the data has a header but no rows yet")
         if any(target.strays for target in present.values()):
             raise InputError(f"'{name}' holds text, and a quantity needs numbers: use --task classify")
         raise InputError(f"no row has a value for '{name}': choose another target, or check --missing")
@@ -60,8 +66,13 @@ def agree_on_target(surveys: Mapping[str, Survey], options: JobOptions) -> Targe
         remedy = "lower --holdout" if len(labels) > 1 else "add a device or a file that has another"
         raise InputError(f"'{name}' has a single class, '{classes[0]}', in the training rows: {remedy}")
     if unseen := [repr(label) for label, count in labels.items() if not count]:
-        notes.append(f"only held-out rows have the class {listed(unseen)}: the model and its metrics lack it")
-    return Target(classes, unusable, notes + case_note(name, classes))
+        notes.append(f"only held-out rows have the class {listed(unseen)}: it is left out")
+    return Target(classes, unusable, notes)
+
+
+def _only_errors(target: TargetSummary) -> bool:
+    words = [label for label in target.labels if label.lower() != "none"]
+    return bool(words) and all(map(is_error_word, words))
 
 
 def _task(name: str, targets: Mapping[str, TargetSummary], rows: Mapping[str, int]) -> str:
@@ -94,6 +105,6 @@ def _labels(name: str, targets: Mapping[str, TargetSummary]) -> dict[str, int]:
         raise InputError(f"'{name}' has more than the limit of {MAX_CLASSES} classes: {remedy}")
     if withheld := [device for device, target in targets.items() if not target.labels]:
         raise InputError(
-            f"on {listed(withheld)}, '{name}' holds readings, timestamps or identifiers, not classes: {remedy}"
+            f"on {listed(withheld)}, '{name}' holds readings, times or identifiers, not classes: {remedy}"
         )
     return labels

@@ -72,7 +72,7 @@ def _skewed(target: Floats, weights: Floats, random: np.random.Generator) -> Int
 
 
 def _by_value(column: Floats, weights: Floats, split: str) -> Integers:
-    """Neighbouring values stay together. With fewer values than devices, each value has devices of its own."""
+    """Neighbouring values stay together. With few values, each value has devices of its own."""
     _, first, groups = np.unique(codes(column), return_index=True, return_inverse=True)
     if len(first) == 1 and len(weights) > 1:
         raise InputError(f"--split {split}: the column is constant, or holds timestamps: try --split ordered")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fleetfit.common.arrays import Floats
 from fleetfit.common.tables import Table
 
 SYNTHETIC_TARGET = "fault"
@@ -16,8 +17,8 @@ def sensor_readings(rows: int, seed: int) -> Table:
     wear = random.normal(0, 1, rows)
     ambient = 19 + 4 * np.sin(2 * np.pi * minutes / 1440)
 
-    def reading(level: np.ndarray, noise: float, decimals: int) -> np.ndarray:
-        return np.round(level + random.normal(0, noise, rows), decimals)
+    def reading(level: Floats, noise: float, decimals: int) -> Floats:
+        return np.asarray(random.normal(level, noise)).round(decimals)
 
     has_fault = 4 * wear + 2 * load - 4.5 + random.logistic(size=rows) > 0
     return Table.from_columns(

@@ -22,7 +22,7 @@ _SPARE_BYTES = 1 << 24
 
 
 class Entry(msgspec.Struct, array_like=True):
-    stamp: tuple[int, int]  # the file's size and time of change
+    stamp: tuple[int, int, int]  # the file's size and times of change
     progress: Progress
     checkpoint: Progress | None = None
     extents: list[Extent] = []
@@ -58,7 +58,7 @@ class Cache:
 
     def read(self, path: Path, status: os.stat_result) -> Entry:
         """A file is known by its inode, which it keeps when rotation renames it."""
-        stamp = (status.st_size, status.st_mtime_ns)
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         key = f"{status.st_dev}:{status.st_ino}"
         entry = self._old.entries.get(key)
         if entry is None or entry.stamp != stamp or entry.progress.held_back:
@@ -66,7 +66,7 @@ class Cache:
         self._entries[key] = entry
         return entry
 
-    def _parse(self, path: Path, stamp: tuple[int, int], before: Entry | None) -> Entry:
+    def _parse(self, path: Path, stamp: tuple[int, int, int], before: Entry | None) -> Entry:
         reader = FileReader(path)
         extents: list[Extent] = []
         if before and before.checkpoint and reader.resume(before.checkpoint):
@@ -77,7 +77,7 @@ class Cache:
         try:
             extents += [self.file.append(Block.of(cells)) for cells in reader.blocks()]
         except UnreadableError as error:
-            # Permissions can be put right without the file changing.
+            # A file that could not even be opened is tried again.
             return Entry(stamp, Progress(held_back=not reader.progress.pieces), problem=str(error))
         return Entry(stamp, reader.progress, reader.checkpoint, extents)
 

@@ -83,6 +83,11 @@ def is_total(text: str) -> bool:
     return re.fullmatch(r"(grand )?totals?:?|sum:?", text.strip(), re.I) is not None
 
 
+def is_error_word(text: str) -> bool:
+    """What a logger or a spreadsheet writes where a number should be."""
+    return re.fullmatch(r"err(or)?|#.*[!?]|[?-]+|[+-]?inf(inity)?|none", text, re.I) is not None
+
+
 def number_code(value: float) -> int:
     if not abs(value) <= LARGEST:
         return OTHER_TEXT
@@ -95,7 +100,9 @@ def text_code(text: str) -> int:
         return MISSING
     if is_timestamp(text):
         return TIMESTAMP
-    return _LABEL + int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=6).digest())
+    # OK and ok are one label, but single letters may be told apart by their case.
+    key = name_key(text) if len(text) > 1 else text
+    return _LABEL + int.from_bytes(blake2b(key.encode(errors="replace"), digest_size=6).digest())
 
 
 def label_number(label: str) -> float | None:

@@ -33,6 +33,7 @@ class AmbiguousNumberError(Exception):
 class Column(msgspec.Struct, array_like=True):
     name: str
     labels: dict[int, str] = {}  # by code
+    counts: dict[int, int] = {}  # of each of `labels`
     crowded: bool = False  # it has more kinds of text than `labels` keeps
     texts: int = 0  # cells of text, timestamps included
     timestamps: int = 0
@@ -46,16 +47,18 @@ class Column(msgspec.Struct, array_like=True):
                     self.example = text
                     return
 
-    def remember(self, code: int, label: str) -> None:
-        if code not in self.labels:
-            if len(self.labels) < MAX_CLASSES and len(label) <= _LONGEST_LABEL:
+    def remember(self, code: int, label: str, count: int) -> None:
+        if code in self.labels or (len(self.labels) < MAX_CLASSES and len(label) <= _LONGEST_LABEL):
+            before = self.counts.get(code, 0)
+            self.counts[code] = before + count
+            if count > before:  # the commoner spelling
                 self.labels[code] = label
-            else:
-                self.crowded = True
+        else:
+            self.crowded = True
 
     def absorb(self, other: "Column") -> None:
         for code, label in other.labels.items():
-            self.remember(code, label)
+            self.remember(code, label, other.counts[code])
         self.crowded |= other.crowded
         self.texts += other.texts
         self.timestamps += other.timestamps
@@ -100,7 +103,7 @@ class Notation(msgspec.Struct, array_like=True):
             if code == cells.TIMESTAMP:
                 column.timestamps += count
             elif code != cells.MISSING:
-                column.remember(code, text)
+                column.remember(code, text, count)
             column.texts += count * (code != cells.MISSING)
         return codes
 

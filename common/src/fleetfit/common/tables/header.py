@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_low
 
 import msgspec
@@ -14,6 +14,7 @@ from fleetfit.common.tables.columns import UnreadableError
 from fleetfit.common.tables.limits import MAX_COLUMNS, MAX_LINE_BYTES
 
 ROW_NUMBER = "(row number)"
+ROW_NUMBER_NAME = re.compile(r"id|index|idx|row|line|record|sample|counter|n|no|nr|seq(uence)?")
 _SEPARATORS = "\t;|,"  # the comma last: it is also a decimal mark
 _SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 20_000
@@ -36,7 +37,7 @@ def find_header(lines: Sequence[str]) -> Header:
     for separator in _SEPARATORS:
         if best and shares[separator] >= 0.7 * best:
             try:
-                return _header(samples[separator], separator)
+                return _header(samples[separator], separator, lines)
             except UnreadableError as error:
                 errors.append(error)
     # A single column, perhaps with decimal commas.
@@ -44,7 +45,7 @@ def find_header(lines: Sequence[str]) -> Header:
     if errors and not (single and re.fullmatch(r"[^,;|\t]+", ";".join(single[0][1]))
                        and all(cells.is_number(row[0]) for _, row in single[1:])):  # fmt: skip
         raise errors[0]
-    return _header(single, ";")
+    return _header(single, ";", lines)
 
 
 def _sample(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:
@@ -74,7 +75,7 @@ def _is_value(text: str) -> bool:
     return bool(text) and (cells.is_number(text) or cells.is_timestamp(text))
 
 
-def _header(sample: list[tuple[int, list[str]]], separator: str) -> Header:
+def _header(sample: list[tuple[int, list[str]]], separator: str, lines: Sequence[str]) -> Header:
     if not sample:
         raise UnreadableError("it has no header: the first line should name the columns")
     rows = [row for _, row in sample]
@@ -101,7 +102,8 @@ def _header(sample: list[tuple[int, list[str]]], separator: str) -> Header:
             raise UnreadableError("it has no header: add a line that names the columns", sample[at][0])
     below = rows[at + 1 :]
     last = at + 1 if usual and len(below) > 1 and _is_units(below[0], body) else at
-    names = _names(rows[at], rows[last + 1 :], sample[at][0])
+    is_quoted = lines[sample[-1][0] - 1].startswith('"')
+    names = _names(rows[at], rows[last + 1 :], sample[at][0], is_quoted)
     return Header(separator, names, sample[last][0], rows[last + 1 :])
 
 
@@ -137,13 +139,13 @@ def _is_units(row: list[str], body: list[list[str]]) -> bool:
     return not any(map(_is_value, row)) and bool(words) and "ERR" not in words
 
 
-def _names(header: list[str], rows: list[list[str]], line: int) -> list[str]:
+def _names(header: list[str], rows: list[list[str]], line: int, is_quoted: bool) -> list[str]:
     header = [header[0].lstrip("# ") or header[0], *header[1:]]
     width = _width(rows)[0] if len(header) > 1 or _width(rows)[1] > len(rows) / 2 else 1
     rows = [row for row in rows if len(row) == width]
     used = [any(column) for column in zip(*rows, strict=True)]
     if any(used[len(header) :]):
-        if width != len(header) + 1 or not _are_row_names([row[0] for row in rows], header[0]):
+        if width != len(header) + 1 or not _are_row_names([row[0] for row in rows], header[0], is_quoted):
             cause = f"the header names {len(header)} columns but the rows have {width} fields"
             raise UnreadableError(f"{cause}: name every column, and quote any separator within a value", line)
         header = ["", *header]
@@ -157,11 +159,13 @@ def _names(header: list[str], rows: list[list[str]], line: int) -> list[str]:
     return names
 
 
-def _are_row_names(texts: list[str], first_name: str) -> bool:
-    """As R writes them: a field before the named ones."""
-    if cells.name_key(first_name) in ("id", "index", "row", "n", "no", "nr", "seq"):
+def _are_row_names(texts: list[str], first_name: str, is_quoted: bool) -> bool:
+    """As R writes them: a field before the named ones. Otherwise the header may lack its last name."""
+    if ROW_NUMBER_NAME.fullmatch(cells.name_key(first_name)) or any(map(cells.is_timestamp, texts)):
         return False
-    return all(text.isdecimal() and len(text) < 10 for text in texts) and 2 * len(set(texts)) > len(texts)
+    numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
+    ones = sum(after == before + 1 for before, after in pairwise(numbers))
+    return 2 * ones >= len(texts) - 1 or (is_quoted and len(set(texts)) == len(texts))
 
 
 def check_names(names: Sequence[str], line: int | None) -> None:

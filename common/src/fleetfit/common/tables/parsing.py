@@ -15,6 +15,7 @@ class Progress(msgspec.Struct, array_like=True):
     pieces: int = 0
     checksum: int = 0
     lines: int = 0
+    last_filled: int = 0  # the last line that is not empty
     rows: int = 0
     separator: str = ""  # "{" for JSON Lines; empty until it is known
     names: list[str] = []  # the key of each field of a row
@@ -26,7 +27,7 @@ class Progress(msgspec.Struct, array_like=True):
     held_back: bool = False  # the last line, because the file is still being written
 
     def place(self, names: Sequence[str], wanted: Collection[str] | None, line: int) -> list[int]:
-        """The column for each name, new if need be; -1 for a name that is empty or whose key is not wanted."""
+        """The column for each name, new if need be; -1 if the name is empty or its key is not wanted."""
         known = {name_key(column.name): at for at, column in enumerate(self.columns)}
         places = []
         for name in names:
@@ -38,6 +39,10 @@ class Progress(msgspec.Struct, array_like=True):
         if len(self.columns) > MAX_COLUMNS:
             raise UnreadableError(f"it has more than the limit of {MAX_COLUMNS:,} columns", line)
         return places
+
+    @property
+    def damaged_midway(self) -> bool:
+        return self.damaged > 0 and self.first_damaged + self.damaged <= self.last_filled
 
     def drop(self, line: int) -> None:
         self.damaged += 1

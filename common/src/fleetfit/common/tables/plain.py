@@ -31,6 +31,11 @@ class _NotPlainError(Exception):
 
 def read_plain(piece: bytes, progress: Progress, keep_all_labels: bool) -> Floats | None:
     """None, with no column changed, if some line needs a closer look."""
+    if piece.find(b"\n\n", 0, 2000) >= 0 and _QUOTE not in piece:
+        piece = piece.replace(b"\n\n", b"\n")  # Python's csv module on Windows doubles line ends
+    last_line = piece[piece.rfind(b"\n", 0, -1) + 1 :].decode().lstrip(progress.separator)
+    if cells.is_total(last_line.partition(progress.separator)[0].strip('"')):
+        return None
     try:
         grid = _Grid(piece, progress.separator, len(progress.fields))
         numbers, odd = grid.numbers(progress.fields, progress.notation.mark)
@@ -79,8 +84,8 @@ def _convert_odd(
         decoded = [_unquoted(text.decode()) for text in distinct]
         keys = set(map(cells.name_key, decoded))
         headings += 2 if progress.names[field] in keys else not names.isdisjoint(keys)
-        if headings > 1 or (rows[-1] == grid.rows - 1 and cells.is_total(decoded[which[-1]])):
-            raise _NotPlainError
+        if headings >= min(2, len(block)):
+            raise _NotPlainError  # perhaps a repeated header
         codes = progress.notation.codes(column, decoded, np.bincount(which).tolist())
         cells.codes(block)[place, rows] = np.array(codes)[which]
     if (
@@ -103,8 +108,8 @@ class _Grid:
         self._bytes = data = np.frombuffer(piece + bytes(_WIDEST), np.uint8)
         is_line_end = data == _NEWLINE
         is_end = is_line_end | (data == ord(separator))
-        ends = np.flatnonzero(is_end)
-        self._enclosed = ends[:0]
+        ends: Integers = np.flatnonzero(is_end)
+        self._enclosed: Integers = ends[:0]
         if _QUOTE in piece:
             ends, self._enclosed = self._outside_quotes(ends, is_end)
         self.rows = int(np.count_nonzero(is_line_end))
@@ -129,7 +134,7 @@ class _Grid:
         return ends[~inside], ends[inside]
 
     def numbers(self, places: list[int], mark: str) -> tuple[Floats, _Mask]:
-        """(wanted fields, rows) with gaps for the cells that are not plain numbers, and which cells those are."""
+        """(wanted fields, rows), with gaps for the cells that are not plain numbers; and those cells."""
         table = _as_json(self._separator, mark)
         text = self._piece.translate(table)
         unwanted = np.ones(self.lengths.shape[1], bool)
@@ -196,7 +201,7 @@ class _Grid:
         padded = sliding_window_view(self._bytes, width)[self._ends[rows, field] - lengths]
         if lengths.min() < width:
             padded *= np.arange(width) < lengths[:, None]
-        return padded.view(f"S{width}")[:, 0]
+        return np.asarray(padded.view(f"S{width}")[:, 0])
 
     def texts(self, rows: Integers, field: int) -> list[bytes]:
         if len(rows) > 50 and (padded := self._padded(rows, field)) is not None:

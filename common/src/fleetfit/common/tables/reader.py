@@ -1,13 +1,14 @@
 """Reads one file, a piece at a time, and can go on where an earlier reading stopped."""
 
 import copy
-import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
 from gzip import BadGzipFile
-from itertools import chain, islice, pairwise
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from fleetfit.common.arrays import Floats
 from fleetfit.common.tables import text
@@ -46,40 +47,40 @@ class FileReader:
     def blocks(self) -> Iterator[Floats]:
         """Cells for the columns of `progress`, which later blocks may add to."""
         progress = self.progress
+        piece = last_line = b""
         try:
             with self._path.open("rb") as file:
-                pieces = chain(islice(text.pieces(file), progress.pieces, None), [b""])
-                for piece, following in pairwise(pieces):
-                    is_last = not following.endswith(b"\n")
-                    if is_last and progress.pieces and not self.checkpoint:
-                        self.checkpoint = copy.deepcopy(progress)
-                    if is_last and following:
-                        size = file.tell() if file.seekable() else None
-                        yield from self._read(piece + self._ended(following, size))
-                        break
-                    if not piece.endswith(b"\n"):
-                        piece += b"\n"
+                for following in islice(text.pieces(file), progress.pieces, None):
+                    if piece and not following.endswith(b"\n"):
+                        last_line += following
+                        continue
                     yield from self._read(piece)
+                    piece = following
+                self.checkpoint = copy.deepcopy(progress) if progress.pieces else None
+                if last_line and file.seekable():
+                    progress.held_back = text.is_being_written(self._path, file.tell())
+            piece += b"" if progress.held_back else last_line
+            yield from self._read(piece and piece.removesuffix(b"\n") + b"\n")
         except text.LongLineError:
-            cause = f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB: is this a table?"
-            raise UnreadableError(cause, progress.lines + 1) from None
+            cause = f"it is longer than the limit of {MAX_LINE_BYTES >> 20} MB: is this a table?"
+            raise UnreadableError(cause, progress.lines + piece.count(b"\n") + 1) from None
         except (EOFError, zlib.error, BadGzipFile):
-            raise UnreadableError("its compressed data is cut short or damaged", progress.lines + 1) from None
+            raise UnreadableError("its compressed data is cut short or damaged") from None
         except OSError as error:
-            raise UnreadableError(error.strerror or os.strerror(5)) from None
+            raise UnreadableError(error.strerror or "it cannot be read") from None
         if progress.damaged > 3 + progress.rows // 20:
             raise self._too_damaged()
 
-    def _ended(self, last_line: bytes, size: int | None) -> bytes:
-        self.progress.held_back = size is not None and text.is_being_written(self._path, size)
-        return b"" if self.progress.held_back else last_line + b"\n"
-
     def _read(self, piece: bytes) -> Iterator[Floats]:
+        if not piece:
+            return
         progress = self.progress
         progress.pieces += 1
         progress.checksum = zlib.crc32(piece, progress.checksum)
         first_line = progress.lines + 1
-        progress.lines += piece.count(b"\n")
+        progress.lines += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+        tail = piece[-10_000:]
+        progress.last_filled = progress.lines + 1 - tail.count(b"\n", len(tail.rstrip()))
         if b"\0" in piece:
             piece = self._without_torn_lines(piece, first_line)
         delimited = DelimitedReader(progress, self._wanted)
@@ -104,7 +105,7 @@ class FileReader:
 
     def _without_torn_lines(self, piece: bytes, first_line: int) -> bytes:
         """A power cut leaves the start of a line, then NULs, then whatever was written after the restart."""
-        lines = piece.split(b"\n")
+        lines = re.sub(rb'(?<=[^\0\n])\0++(?=[,;\t|]|"[,;\t|\n])', b"", piece).split(b"\n")  # padded cells
         for at, line in enumerate(lines):
             if b"\0" in line:
                 self.progress.drop(first_line + at)
@@ -127,4 +128,5 @@ def damage_note(progress: Progress) -> str | None:
         return None
     if progress.damaged == 1:
         return f"dropped line {progress.first_damaged}, which is cut short or not a row"
-    return f"dropped {progress.damaged:,} lines that are cut short or not rows, from line {progress.first_damaged}"
+    lines = f"{progress.damaged:,} lines that are cut short or not rows"
+    return f"dropped {lines}, the first being line {progress.first_damaged}"

@@ -3,20 +3,22 @@
 import codecs
 import gzip
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
+
+import psutil
 
 from fleetfit.common.tables.columns import UnreadableError
 from fleetfit.common.tables.limits import MAX_LINE_BYTES
 
-PIECE_BYTES = 1 << 19
-_WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+PIECE_BYTES = 1 << 18
 _WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949", "cp950"]
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"SQLite format", b"\x93NUMPY", b"%PDF", b"\x89", b"BZh9",
-             b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # fmt: skip
+_NOT_TEXT = re.compile(rb"PK\x03|\xd0\xcf\x11|PAR1|SQLite format|\x93NUMPY|%PDF|BZh\d1|\xfd7z|\x28\xb5\x2f")
 _SETTLING_SECONDS = 0.5
 
 
@@ -42,28 +44,37 @@ def pieces(file: BufferedReader) -> Iterator[bytes]:
 def _chunks(file: BufferedReader) -> Iterator[bytes]:
     stream: BufferedIOBase = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     chunk = stream.read(PIECE_BYTES)
-    if chunk.startswith(_NOT_TEXT):
+    if _NOT_TEXT.match(chunk):
         raise UnreadableError("it is not text: export it as CSV")
-    head, decoder = chunk[:400], None
-    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or head.count(b"\0,") + head.count(b"\0\n") > 1 \
-            or (head.count(0) > len(head) // 4 and b"\0\0" not in head):  # fmt: skip
-        decoder = codecs.getincrementaldecoder(_detect(head[: len(head) // 4 * 4], _WIDE))("replace")
-    chunk = chunk.removeprefix(codecs.BOM_UTF8)
+    encoding = _wide_encoding(chunk[:400])
+    decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
     while chunk:
         yield decoder.decode(chunk).encode() if decoder else chunk
-        chunk = stream.read(PIECE_BYTES)
+        # Stopping at the first short read keeps the pieces the same when the file is read again.
+        chunk = stream.read(PIECE_BYTES) if len(chunk) == PIECE_BYTES else b""
 
 
-def _detect(sample: bytes, encodings: list[str]) -> str:
+def _wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf_32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf_16"
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if abs(even - odd) > len(head) // 4:
+        return "utf_16_be" if even > odd else "utf_16_le"
+    return None
+
+
+def _code_page(sample: bytes) -> str:
     from charset_normalizer import from_bytes  # an agent with UTF-8 logs saves its memory
 
-    matches = from_bytes(sample, cp_isolation=encodings, threshold=1.0)
+    matches = from_bytes(sample, cp_isolation=_WINDOWS, threshold=1.0)
     # A few accents fit many code pages equally well: take the commonest.
     ranked = [
-        (round(match.chaos, 1), encodings.index(name), name)
+        (round(match.chaos, 1), _WINDOWS.index(name), name)
         for match in matches
         for name in match.could_be_from_charset
-        if name in encodings
+        if name in _WINDOWS
     ]
     if not ranked:
         raise UnreadableError("it is not text in a known encoding: save it as UTF-8")
@@ -73,6 +84,7 @@ def _detect(sample: bytes, encodings: list[str]) -> str:
 def _utf8(piece: bytes, encoding: str) -> tuple[bytes, str]:
     if b"\r" in piece:
         piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    piece = piece.removeprefix(codecs.BOM_UTF8)
     if piece.isascii():
         return piece, encoding
     text = piece.decode(errors="replace")
@@ -82,7 +94,7 @@ def _utf8(piece: bytes, encoding: str) -> tuple[bytes, str]:
         return text.replace("\ufeff", "").encode(), encoding
     if not encoding:
         sample = b"\n".join(dict.fromkeys(line for line in piece.split(b"\n") if not line.isascii()))
-        encoding = _detect(sample[:20_000].rpartition(b"\n")[0] or sample, _WINDOWS)
+        encoding = _code_page(sample[:20_000].rpartition(b"\n")[0] or sample)
     return piece.decode(encoding, "replace").encode(), encoding
 
 
@@ -109,8 +121,6 @@ def last_line_end(data: bytes) -> int:
 
 def is_being_written(path: Path, size: int) -> bool:
     """Whether the file grows beyond `size` in a moment, or a process holds it open for writing."""
-    import psutil
-
     age = time.time() - path.stat().st_mtime
     if 0 <= age < _SETTLING_SECONDS:
         time.sleep(_SETTLING_SECONDS - age)
@@ -118,9 +128,15 @@ def is_being_written(path: Path, size: int) -> bool:
         return True
     if age > 86_400:
         return False
-    name = os.path.realpath(path)
+    # One look at the processes serves a whole folder of older files.
+    now = time.monotonic()
+    return os.path.realpath(path) in _open_for_writing(now if age < 5 else now // 5)
+
+
+@lru_cache(maxsize=1)
+def _open_for_writing(_when: float) -> set[str]:
+    paths: set[str] = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if any(file.path == name and getattr(file, "mode", "r") != "r" for file in process.open_files()):
-                return True
-    return False
+            paths.update(file.path for file in process.open_files() if getattr(file, "mode", "r") != "r")
+    return paths
