@@ -65,3 +65,10 @@ def _covtype(folder, file):
     """The last 55 columns, which leaves out a row number."""
     values = np.loadtxt(folder / "covtype" / file, delimiter=",", skiprows=1)
     return values[:, -55:-1], values[:, -1].astype(int) - 1
+
+
+def large_covtype(folder):
+    """The paper's large job: class 7 against the rest, on 32,000 rows."""
+    features, labels = _covtype(Path(folder), "covertype_100k.csv")
+    rows = np.random.default_rng(0).choice(len(labels), 32_000, replace=False)
+    return Dataset("Covtype 7, 32,000 rows", features[rows], (labels[rows] == 6).astype(int))

@@ -31,9 +31,9 @@ def bin_count(shape: ModelShape) -> int:
     return max(min(_ALL_BINS // shape.outputs, _ALL_BINS // 2), _FEWEST_BINS)
 
 
-def score_bins(scores: Floats, bins: int) -> Integers:
-    """Narrow around the decision boundary and ever wider away from it, so that any scale is resolved."""
-    places = np.arcsinh(2 * scores) / 9 + 0.5
+def score_bins(scores: Floats, typical: Floats, bins: int) -> Integers:
+    """Narrow among the `typical` scores of each output, and ever wider away from them."""
+    places = np.arcsinh(2 * (scores - typical.mean(axis=0)) / (typical.std(axis=0) + 1e-12)) / 9 + 0.5
     return np.clip(places * bins, 0, bins - 1).astype(np.intp)
 
 

@@ -30,7 +30,7 @@ def encode(values: Floats, bits: int = 8) -> bytes:
     largest = np.maximum.reduceat(np.abs(values), np.arange(0, len(values), _BLOCK))
     steps = (largest / (2 ** (bits - 1) - 1) + _SMALLEST_STEP).astype("<f4")
     levels = values / _spread(steps, len(values))
-    return bytes([bits]) + steps.tobytes() + _pack(np.rint(levels, out=levels), bits)
+    return bytes([bits]) + to_float32(steps) + _pack(np.rint(levels, out=levels), bits)
 
 
 def decode(data: bytes, size: int) -> Floats:
