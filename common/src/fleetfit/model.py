@@ -23,6 +23,7 @@ from fleetfit.common.tables.columns import Column, UnreadableError
 from fleetfit.common.tables.reader import FileReader, damage_note
 from fleetfit.common.tables.table import BLOCK_CELLS
 from fleetfit.common.tables.verdicts import has_units
+from fleetfit.common.units import some_of
 
 # A file's path, a mapping of names to columns, a DataFrame, or a list of dicts.
 Data = Any
@@ -140,8 +141,7 @@ class Model:
 
     def _require(self, keys: Container[str]) -> None:
         if lacking := [repr(name) for name in self.columns if cells.name_key(name) not in keys]:
-            more = f" and {len(lacking) - 5:,} more" if len(lacking) > 5 else ""
-            names = ", ".join(lacking[:5]) + more
+            names = some_of(lacking)
             raise InputError(f"the model needs the column {names}: add it, empty if there are no readings")
 
 

@@ -211,8 +211,8 @@ def test_a_pipe_is_read():
 @pytest.mark.parametrize("simdjson", [plain._HAS_SIMDJSON, False])
 def test_the_fast_way_agrees_with_the_csv_module(tmp_path, monkeypatch, simdjson):
     monkeypatch.setattr(plain, "_HAS_SIMDJSON", simdjson)
-    odd = ["", " ", "NA", "ERR", "-", "007", "+1", ".5", "5.", "1e3", "-0", " 4 ", "1 2", "1-2", "e", "a,b", "a;b",
-           'x"y', "2,5", "true", "é", "12:30", "2024-01-02", "1.2.3", "9" * 25, "1e400", "[1]", "a"]  # fmt: skip
+    odd = ["", " ", "NA", "ERR", "-", "007", "+1", ".5", "5.", "1e3", "-0", " 4 ", "1 2", "1-2", "e", "a,b"]
+    odd += ["a;b", 'x"y', "2,5", "true", "é", "12:30", "2024-01-02", "1.2.3", "9" * 25, "1e400", "[1]", "a"]
     fast = 0
     for seed in range(150):
         chance = random.Random(seed)

@@ -14,7 +14,8 @@ from fleetfit.common.summaries import Survey
 from fleetfit.common.tables.cells import label_code, name_key
 from fleetfit.common.tables.limits import MAX_FEATURES, MAX_PARAMETERS
 from fleetfit.common.tables.table import no_such_column
-from fleetfit.coordinator.pooling import PooledColumn, listed, pool_columns
+from fleetfit.common.units import some_of
+from fleetfit.coordinator.pooling import PooledColumn, pool_columns
 from fleetfit.coordinator.targets import agree_on_target
 
 _DEFAULT_HIDDEN = (64, 32)
@@ -106,7 +107,7 @@ def _lacking(columns: list[PooledColumn]) -> list[str]:
         if column.lacking:
             groups.setdefault(column.lacking, []).append(repr(column.name))
     return [
-        f"no column {listed(names)} on {listed(devices)}: the pooled mean stands in"
+        f"no column {some_of(names)} on {some_of(devices)}: the pooled mean stands in"
         for devices, names in groups.items()
     ]
 

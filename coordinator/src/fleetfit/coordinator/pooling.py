@@ -1,7 +1,7 @@
 """Each column over the whole fleet: numbers or categories, its mean and deviation, and what was amiss."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -13,8 +13,8 @@ from fleetfit.common.summaries import Survey
 from fleetfit.common.tables.cells import is_number, label_code, label_order, name_key
 from fleetfit.common.tables.limits import MAX_CATEGORIES, MAX_COLUMNS
 from fleetfit.common.tables.verdicts import REASONS, Verdict
+from fleetfit.common.units import some_of
 
-_LISTED = 5
 _ABSENT = -1
 
 
@@ -29,16 +29,10 @@ class PooledColumn:
     notes: list[str] = field(default_factory=list)
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_LISTED]) + (
-        f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    )
-
-
-def counted(counts: Mapping[str, int]) -> str:
+def by_device(counts: Mapping[str, int]) -> str:
     """Such as "12 (pi-1: 9, pi-2: 3)"."""
     parts = [f"{device}: {count:,}" for device, count in Counter(counts).most_common() if count]
-    return f"{sum(counts.values()):,} ({listed(parts)})"
+    return f"{sum(counts.values()):,} ({some_of(parts)})"
 
 
 def pool_labels(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -110,15 +104,15 @@ def pool_columns(surveys: Mapping[str, Survey]) -> dict[str, PooledColumn]:
         elif (withheld := objecting & (verdicts[at] != Verdict.COUNTER)).any():
             reason = REASONS[Verdict(verdicts[at, withheld][0])]
             column.notes.append(
-                f"column '{name}' is scaled without {listed(devices[withheld].tolist())} ({reason})"
+                f"column '{name}' is scaled without {some_of(devices[withheld].tolist())} ({reason})"
             )
         if strays.any():
             kind = "values outside its categories" if column.categories else "stray values"
-            count = counted(dict(zip(devices, strays.astype(int).tolist(), strict=True)))
+            count = by_device(dict(zip(devices, strays.astype(int).tolist(), strict=True)))
             column.notes.append(f"column '{name}': {kind} that count as missing: {count}")
         gaps = np.where(verdicts[at] == Verdict.USABLE, rows - numbers[at] - texts[at], 0)
         if gaps.any():
-            count = counted(dict(zip(devices, gaps.astype(int).tolist(), strict=True)))
+            count = by_device(dict(zip(devices, gaps.astype(int).tolist(), strict=True)))
             column.notes.append(f"column '{name}': missing readings that take the mean: {count}")
     return columns
 

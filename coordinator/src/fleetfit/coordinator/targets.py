@@ -10,7 +10,8 @@ from fleetfit.common.survey import settled_task
 from fleetfit.common.tables.cells import is_error_word
 from fleetfit.common.tables.limits import MAX_CLASSES
 from fleetfit.common.tables.table import no_such_column
-from fleetfit.coordinator.pooling import counted, listed, pool_labels
+from fleetfit.common.units import some_of
+from fleetfit.coordinator.pooling import by_device, pool_labels
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ def agree_on_target(surveys: Mapping[str, Survey], options: JobOptions) -> Targe
     rows = {device: surveys[device].training_rows for device in targets}
     notes = []
     if gaps := {device: target.gaps for device, target in targets.items() if target.gaps}:
-        notes.append(f"rows dropped for having no '{name}': {counted(gaps)}")
+        notes.append(f"rows dropped for having no '{name}': {by_device(gaps)}")
     if strays := {device: target.strays for device, target in targets.items() if target.strays}:
-        notes.append(f"rows dropped for a stray value in '{name}': {counted(strays)}")
+        notes.append(f"rows dropped for a stray value in '{name}': {by_device(strays)}")
     if (settled_task(options) or _task(name, targets, rows)) == "regress":
         text = {
             device: f"its '{name}' is text, not a quantity" for device in targets if targets[device].is_text
@@ -66,7 +67,7 @@ def agree_on_target(surveys: Mapping[str, Survey], options: JobOptions) -> Targe
         remedy = "lower --holdout" if len(labels) > 1 else "add a device or a file that has another"
         raise InputError(f"'{name}' has a single class, '{classes[0]}', in the training rows: {remedy}")
     if unseen := [repr(label) for label, count in labels.items() if not count]:
-        notes.append(f"only held-out rows have the class {listed(unseen)}: it is left out")
+        notes.append(f"only held-out rows have the class {some_of(unseen)}: it is left out")
     return Target(classes, unusable, notes)
 
 
@@ -105,6 +106,6 @@ def _labels(name: str, targets: Mapping[str, TargetSummary]) -> dict[str, int]:
         raise InputError(f"'{name}' has more than the limit of {MAX_CLASSES} classes: {remedy}")
     if withheld := [device for device, target in targets.items() if not target.labels]:
         raise InputError(
-            f"on {listed(withheld)}, '{name}' holds readings, times or identifiers, not classes: {remedy}"
+            f"on {some_of(withheld)}, '{name}' holds readings, times or identifiers, not classes: {remedy}"
         )
     return labels

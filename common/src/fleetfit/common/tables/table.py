@@ -24,6 +24,7 @@ from fleetfit.common.tables.columns import (
 )
 from fleetfit.common.tables.header import check_names
 from fleetfit.common.tables.verdicts import Verdict, judge
+from fleetfit.common.units import some_of
 
 BLOCK_CELLS = 1 << 18
 _SAMPLED_CELLS = 1 << 20
@@ -177,5 +178,4 @@ def no_such_column(name: str, names: Sequence[str]) -> str:
     by_key = {cells.name_key(known): known for known in names}
     if near := get_close_matches(cells.name_key(name), by_key, 3, 0.6):
         return f"there is no column '{name}': did you mean {' or '.join(repr(by_key[key]) for key in near)}?"
-    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
-    return f"there is no column '{name}': the columns are {', '.join(names[:12])}{more}"
+    return f"there is no column '{name}': the columns are {some_of(names, 13)}"
