@@ -25,6 +25,19 @@ def test_the_gradient_matches_finite_differences(loss, outputs, hidden):
     np.testing.assert_allclose(Network(shape, weights).gradient(rows), expected, atol=1e-6)
 
 
+def test_with_dropout_the_gradient_is_that_of_the_thinned_network():
+    random, shape = np.random.default_rng(0), ModelShape("squared", 64, 1, (64, 3))
+    row = Rows(random.normal(size=(1, 64)), np.ones(1))
+    weights = random.normal(scale=0.3, size=shape.parameters)
+    # For one row, dropping a unit is the same as dropping the weights that lead out of it.
+    thinning, chance = np.ones(shape.parameters), np.random.default_rng(1)
+    for layer in shape.layers(thinning)[:2]:
+        layer[:-1] = (chance.random((64, 1), np.float32) >= 0.2) / 0.8
+    expected = thinning * Network(shape, thinning * weights).gradient(row)
+    assert np.count_nonzero(expected) > 500
+    np.testing.assert_allclose(Network(shape, weights).gradient(row, 1, np.random.default_rng(1)), expected)
+
+
 def test_steps_are_those_of_scikit_learn():
     random, shape = np.random.default_rng(0), ModelShape("squared", 4, 1, (8, 3))
     rows = Rows(random.normal(size=(32, 4)), random.normal(size=32))

@@ -26,7 +26,7 @@ MODES = ("federated", "offloaded", "skewed")
 GOAL = 0.96
 SLOW_CLASSES = (8, 9)  # in the skewed mode only the slow devices hold these
 BASELINE = {"allocation": "equal", "compression": "none"}
-LOCAL_STEPS = (6, 8, 4, 5, 12, 3, 2, 16, 1)  # the likely ones first, so that the others are cut short
+LOCAL_STEPS = (6, 3, 4, 8, 5, 2, 12, 1, 16)  # the likely ones first, so that the others are cut short
 
 
 class Answered(BaseException):

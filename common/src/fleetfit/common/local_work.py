@@ -50,6 +50,7 @@ class Descend(Message, frozen=True, tag=44):
     visits: RowCount = 0  # the batch times the local updates; 0 only judges
     rate: Weight = 0.0
     bits: int = 8
+    dropout: bool = False
 
 
 class Descent(Message, frozen=True, tag=45):

@@ -24,7 +24,15 @@ def test_time_that_is_left_goes_into_one_more_descent():
     progress = after(1, *[1] * 15)
     progress.spend(40)
     assert not progress.exhausted
+    assert not progress.overfits
     assert [progress.pace(left, 100) for left in (40, 20, 10)] == [1, 1, 0.5]
+
+
+def test_overfitting_is_noticed_for_the_last_descent():
+    progress = after(1)
+    progress.record(Judged(np.zeros(1), loss=1, objective=0.1), overflowed=False)
+    progress.spend(40)
+    assert progress.overfits
 
 
 @pytest.mark.parametrize(("loss", "overflowed"), [(5, False), (math.nan, False), (0.5, True)])

@@ -116,7 +116,8 @@ class _Learner:
         self._network.weights[:] = model
         probe = self._probe(PROBE_ROWS)
         before = self._network.gradient(probe).copy()
-        self._network.descend(self._minibatches(task.visits), task.rate / MINIBATCH, self._penalty)
+        dropout = self._random if task.dropout else None
+        self._network.descend(self._minibatches(task.visits), task.rate / MINIBATCH, self._penalty, dropout)
         update = self._network.weights - model
         if not (distance := _norm(update)) < math.inf:
             return Descent(*losses), flops

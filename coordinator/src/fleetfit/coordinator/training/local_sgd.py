@@ -35,7 +35,8 @@ def solve(training: Training) -> Steps[Outcome]:
         work, by_bound = planned
         pace = progress.pace(training.seconds_left, options.deadline)
         rates = schedule.learning_rates(work.visits, team.parts, progress.caution * safe_rates, pace)
-        report = yield from team.exchange(weights, work.visits, rates, far)
+        dropout = progress.overfits and bool(training.workload.shape.hidden)
+        report = yield from team.exchange(weights, work.visits, rates, far, dropout)
         far = progress.record(report.judged, overflowed=report.update is None)
         if far or report.update is None:
             weights, velocity = team.damped(progress.best.weights), None

@@ -23,6 +23,7 @@ class Progress:
         self.best = self.latest = Judged(np.zeros(0), math.inf, math.inf)
         self.caution = 1.0  # scales the safe rates: halved by every divergence
         self.trust = 1.0  # scales the bound's local updates
+        self.overfits = False  # for the last descent to guard against
         self._pace = 1.0
         self._to_beat = math.inf
         self._rounds = self._stale_rounds = self._halvings = 0
@@ -74,6 +75,7 @@ class Progress:
     def spend(self, seconds_left: float) -> None:
         """Uses the time that remains on one long descent from full pace, which may find a better valley."""
         self._pace, self._halvings, self._last_descent_seconds = 1.0, 0, max(seconds_left, 1e-3)
+        self.trust, self.overfits = 1.0, self.latest.objective < 0.8 * self.latest.loss
 
     def corrected_steps(self, by_bound: int, worthwhile: int) -> int:
         """The bound's local updates, raised while rounds improve the model and lowered when they harm it."""

@@ -146,7 +146,9 @@ class Team:
         rows += np.minimum(self._training_rows, self._offloading.held_rows)
         return np.array([fixed_flops(self._shape, count, trains) for count in rows])
 
-    def exchange(self, weights: Floats, visits: Integers, rates: Floats, far: bool = False) -> Steps[Report]:
+    def exchange(
+        self, weights: Floats, visits: Integers, rates: Floats, far: bool, dropout: bool = False
+    ) -> Steps[Report]:
         """Sends the model out to be judged, and trained where `visits` are not 0.
 
         `far` is for weights that are no small step from the last ones, and so need more bits.
@@ -156,7 +158,7 @@ class Team:
             change = self._model.send(weights, max(self._bits, 16) if far else self._bits)
         orders = zip(self._holdout_rows, self._training_rows, visits, rates, strict=True)
         tasks = {
-            name: Descend(change, int(held_out), int(trained), int(count), float(rate), self._bits)
+            name: Descend(change, int(held_out), int(trained), int(count), float(rate), self._bits, dropout)
             for name, (held_out, trained, count, rate) in zip(self.names, orders, strict=True)
         }
         by_name = yield from self._training.ask(tasks, self._read)
