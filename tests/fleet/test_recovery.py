@@ -1,5 +1,6 @@
 """Real processes, killed, frozen, doubled and cut off."""
 
+import itertools
 import json
 import os
 import signal
@@ -30,7 +31,8 @@ def start_held_job(fleet, tap, frames, held_at, *options):
 def in_phase(fleet, phase):
     if phase == "collecting":
         return lambda data: b"/rows/" in data
-    return lambda _: "Round 3 " in fleet.log("train") if (fleet.folder / "train.log").exists() else False
+    packets = itertools.count()
+    return lambda _: ": training" in fleet.log("coordinator") and next(packets) >= 8
 
 
 @pytest.mark.parametrize(

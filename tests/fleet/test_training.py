@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -99,6 +101,21 @@ def test_reported_bytes_agree_with_a_count_on_the_sockets(fleet):
             result = fleet.train("--target", "alarm", *options)
             assert sum(result["bytes"].values()) == pytest.approx(tap.bytes - before, rel=0.05)
         assert result["rows_moved"]
+
+
+def test_a_collection_point_deletes_the_rows_when_the_job_ends(fleet):
+    start_agents(fleet, {f"pi-{i}": readings(500, i) for i in range(2)}, share_rows=True)
+    (holder,) = fleet.train("--target", "alarm", "--min-devices", 2, "--collection-points", 1)[
+        "collection_points"
+    ]
+    descriptors = Path(f"/proc/{fleet.processes[holder].pid}/fd")
+    eventually(lambda: not any("(deleted)" in os.path.realpath(link) for link in descriptors.iterdir()), 10)
+    assert {path.name for path in (fleet.folder / holder).iterdir()} == {
+        "cache",
+        "lock",
+        "model.json",
+        "models",
+    }
 
 
 @pytest.mark.skipif(not shutil.which("mosquitto_sub"), reason="mosquitto-clients is not installed")

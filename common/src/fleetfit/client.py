@@ -134,6 +134,15 @@ class Client:
         """The messages that `watch` has yet to give."""
         return len(self._inbox.messages)
 
+    @property
+    def connected(self) -> bool:
+        return self._inbox.connected
+
+    @property
+    def unread(self) -> int:
+        """How many messages `watch` has yet to give."""
+        return len(self._inbox.messages)
+
     def train(self, options: JobOptions | None = None, **keywords: Any) -> Trained:
         return self.follow(self.submit(options, **keywords))
 

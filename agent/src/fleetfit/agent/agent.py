@@ -225,6 +225,7 @@ class Agent(Node):
             if self._job.shipment:
                 self._job.shipment.abandon()
             self._job.work, self._job.shipment, self._job.senders = None, None, frozenset()
+        self._peers.forget_all()
         self._report.update(state="ready", job=None, **changes)
 
     def _release_if_abandoned(self) -> None:

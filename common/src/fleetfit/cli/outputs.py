@@ -16,16 +16,10 @@ from fleetfit.common.errors import InputError
 from fleetfit.common.files import write_atomically
 from fleetfit.common.logs import printable
 from fleetfit.common.public import Result
-from fleetfit.common.units import byte_size, counted, duration, some_of
+from fleetfit.common.units import byte_size, counted, some_of
+from fleetfit.views.verdicts import ending
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-
-_ENDINGS = {
-    "tolerance": "Converged",
-    "no improvement": "Stopped improving",
-    "deadline": "Reached the deadline",
-    "stalled": "Did NOT converge",
-}
 
 
 def echo_json(document: object) -> None:
@@ -46,6 +40,11 @@ class Outputs:
             echo_json(msgspec.to_builtins(result) | dict(extra or {}))
         lines = [*map(printable, _summary(result)), *([remark] if remark else [])]
         click.echo("\n".join(lines), err=self.as_json)
+        if self.report:
+            from fleetfit.views.page import report
+
+            write_atomically(self.report, report(trained.history, remark.rpartition("\n")[2]))
+            click.echo(f"Open the report: {self.report.resolve().as_uri()}", err=self.as_json)
         sys.exit(result.exit_status)
 
 
@@ -65,6 +64,12 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
                 raise InputError(
                     f"cannot write {path}: choose a folder that exists and that you may write to"
                 )
+        if report:
+            from fleetfit.views.page import chart_library
+
+            if report.resolve() == out.resolve():
+                raise InputError("--report would overwrite the model: give it a name of its own")
+            chart_library()
         command(outputs=Outputs(out, report, as_json), **rest)
 
     return wrapper
@@ -72,8 +77,7 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _summary(result: Result) -> Iterator[str]:
     traffic = result.bytes
-    ending = _ENDINGS[result.stopped_by]
-    yield f"{ending} after {counted(result.rounds, 'round')} in {duration(result.seconds)}."
+    yield f"{' after '.join(ending(result))}."
     yield (
         f"  Trained on  {counted(result.rows_trained, 'row')} of {counted(len(result.features), 'feature')}, "
         f"on {counted(len(result.devices), 'device')}"

@@ -8,9 +8,8 @@ import click
 from fleetfit.client import Update
 from fleetfit.common.logs import printable
 from fleetfit.common.public import CoordinatorState, JobPlan, JobState, Progress, Round
-from fleetfit.common.units import counted, duration, some_of
-
-_NOTABLE_WAIT_SECONDS = 2
+from fleetfit.common.units import counted, duration
+from fleetfit.views.verdicts import NOTABLE_WAIT_SECONDS, awaited
 
 
 class ProgressLine:
@@ -22,8 +21,7 @@ class ProgressLine:
 
     def __call__(self, update: Update) -> None:
         match update:
-            case JobState(phase="queued" | "waiting"):
-                text = update.message or "queued"
+            case JobState(phase="queued" | "waiting", message=str(text)):
                 self._say(f"{text[0].upper()}{text[1:]}…")
             case CoordinatorState(state="offline"):
                 self._say("The coordinator is offline. The job goes on when it is back.")
@@ -39,11 +37,9 @@ class ProgressLine:
                 norm = "" if update.gradient_norm is None else f"  gradient {update.gradient_norm:.1e}"
                 line = f"Round {update.round:<4} objective {update.objective:<10.6g}{norm}"
                 self._say(f"{line}  {duration(update.elapsed)}", passing=True)
-            case Progress() if update.waiting_for and update.waiting_seconds >= _NOTABLE_WAIT_SECONDS:
-                more = update.waiting_count - min(3, update.waiting_count)
-                names = some_of(update.waiting_for[:3]) + (f" and {more} more" if more else "")
+            case Progress() if update.waiting_for and update.waiting_seconds >= NOTABLE_WAIT_SECONDS:
                 waited = f" for {update.waiting_seconds:.0f} s" if self._live else ""
-                self._say(f"{update.phase.capitalize()}: waiting for {names}{waited}", passing=True)
+                self._say(f"{update.phase.capitalize()}: waiting for {awaited(update)}{waited}", passing=True)
 
     def __enter__(self) -> "ProgressLine":
         return self

@@ -1,5 +1,6 @@
 """The JSON documents on the topics for people. docs/topics.md describes every field."""
 
+import heapq
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -81,6 +82,13 @@ class Round(Document, frozen=True, kw_only=True):
     centre: str | None
     devices: dict[str, DeviceTime]
     details: dict[str, float] = {}  # the solver's own figures, such as local_steps
+
+    def slowest(self, count: int) -> "Round":
+        """With only this many devices."""
+        if len(self.devices) <= count:
+            return self
+        slowest = heapq.nsmallest(count, self.devices.items(), key=lambda item: item[1].waiting)
+        return msgspec.structs.replace(self, devices=dict(slowest))
 
 
 class Progress(Document, frozen=True, kw_only=True):

@@ -90,6 +90,10 @@ class Courier:
         self._outgoing.pop(peer, None)
         self._incoming.pop(peer, None)
 
+    def forget_all(self) -> None:
+        for table in (self._outgoing, self._incoming, self._windows):
+            table.clear()
+
     def receive(self, peer: str, packet: Received) -> bytes | None:
         """The message that this packet completes, if any."""
         payload = packet.payload

@@ -18,7 +18,6 @@ from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
 from fleetfit.coordinator.services import Services
 from fleetfit.coordinator.training.context import Steps
 
-FIRST_DEVICE_SECONDS = 5.0
 _MEASURING_SECONDS = 10.0
 
 

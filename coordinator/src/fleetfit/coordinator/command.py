@@ -13,6 +13,7 @@ from fleetfit.common.logs import run_as_service
 from fleetfit.common.runtime import Runtime
 from fleetfit.coordinator.broker.access import broker_access
 from fleetfit.coordinator.coordinator import GATEWAY_MBIT, Coordinator
+from fleetfit.coordinator.dashboard.server import DEFAULT_ADDRESS, parse_address, with_dashboard
 from fleetfit.coordinator.store import Store
 
 
@@ -27,9 +28,20 @@ from fleetfit.coordinator.store import Store
     show_default=True,
     help="The rate of the link that all devices share.",
 )
+@click.option(
+    "--dashboard",
+    envvar="FLEETFIT_DASHBOARD",
+    metavar="HOST:PORT|off",
+    default=DEFAULT_ADDRESS,
+    show_default=True,
+    help="Where to serve the dashboard and /metrics. They ask for no login.",
+)
 @broker_options
-def coordinator(connection: Connection | None, state: Path, listen: str | None, gateway_mbit: float) -> None:
+def coordinator(
+    connection: Connection | None, state: Path, listen: str | None, gateway_mbit: float, dashboard: str
+) -> None:
     """Run the service on the gateway, with a broker of its own unless --broker names one."""
+    address = parse_address(dashboard)
     run_as_service()
     prefix = click.get_current_context().params["prefix"]
     with (
@@ -38,7 +50,8 @@ def coordinator(connection: Connection | None, state: Path, listen: str | None, 
         broker_access(state, connection, listen, prefix) as access,
         Runtime() as runtime,
     ):
-        store = Store(state / "jobs.sqlite")
-        node = Coordinator(secrets.token_hex(4), access.topics, store, gateway_mbit)
-        runtime.add(node, access, wait_for_broker=True)
-        runtime.run()
+        jobs = state / "jobs.sqlite"
+        node = Coordinator(secrets.token_hex(4), access.topics, Store(jobs), gateway_mbit)
+        with with_dashboard(node, access.topics, jobs, address) as watched:
+            runtime.add(watched, access, wait_for_broker=True)
+            runtime.run()

@@ -28,6 +28,7 @@ class Coordinator(Node):
         self._topics = topics
         self._online = CoordinatorState(state="online", version=__version__, boot=boot)
         self._services = Services(self, topics, store, boot, gateway_mbit)
+        self.contacts = self._services.roster.contacts
         self._queue = JobQueue(self._services, store)
         self._desk = Desk(self._services, self._queue)
         self._refusals = RefusalLog()

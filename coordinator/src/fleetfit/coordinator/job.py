@@ -25,16 +25,15 @@ from fleetfit.coordinator.exchange import DevicesChangedError, Gather, OutOfTime
 from fleetfit.coordinator.job_log import JobLog
 from fleetfit.coordinator.job_training import JobTraining, ReplannedError
 from fleetfit.coordinator.members import Members
+from fleetfit.coordinator.muster import Muster
 from fleetfit.coordinator.placement import lacking
 from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.planning.types import Plan
-from fleetfit.coordinator.roster import RETURN_SECONDS
 from fleetfit.coordinator.services import Services
 from fleetfit.coordinator.store import Checkpoint
 from fleetfit.coordinator.training.context import Outcome, Steps
 from fleetfit.coordinator.training.solvers import SOLVERS
 
-_PAUSE_SECONDS = 600.0  # below --min-devices
 _MOST_NOTES = 100
 
 
@@ -49,9 +48,10 @@ class Job:
         self,
         services: Services,
         state: JobState,
-        start: Checkpoint,
+        resumed: Checkpoint | None,
         on_end: Callable[[Finished | Exception], None],
     ) -> None:
+        start = resumed or Checkpoint()
         self.members = Members(services.node, services.roster, state.options.only)
         self.members.expected = set(start.expected)
         self.log = JobLog(services, state, start, self.members, on_end)
@@ -60,9 +60,8 @@ class Job:
         self._node = services.node
         self._options = state.options
         self._on_end = on_end
-        self._awaited = set(start.present)  # after a restart of the coordinator
-        self._awaited_until = self._node.now + RETURN_SECONDS
-        self._has_begun = bool(start.present)
+        self._muster = Muster(services, self.members, self.log, resumed)
+        self._has_begun = start.rounds > 0
         self._objective: Objective | None = None
         self._training: JobTraining | None = None
 
@@ -97,7 +96,7 @@ class Job:
             try:
                 memory = self._training.memory if self._training else None
                 if plan is None or self._objective is None:
-                    yield from self._assemble()
+                    yield from self._muster.assemble()
                     before, self._objective = self._objective, self._agree()
                     memory = memory if self._objective is before else None
                     earlier = self._training.plan.shares if self._training else ()
@@ -118,63 +117,6 @@ class Job:
                 plan = None
             except ReplannedError as better:
                 plan = better.plan
-
-    def _assemble(self) -> Steps[None]:
-        """Ends when enough devices are present and surveyed."""
-        members, needed, since = self.members, self._options.min_devices, self._node.now
-        while True:
-            members.drop_the_gone()
-            newcomers = members.newcomers(urgently=True)
-            available = {*members.present, *newcomers}
-            awaited = self._awaited - available if self._node.now < self._awaited_until else set()
-            awaited -= members.faults.keys()
-            if self._node.now >= self.log.training_ends_at:
-                raise OutOfTimeError
-            if len(available | members.too_small) < needed or not available or awaited:
-                if not awaited:
-                    self._give_up_if_hopeless(len(available), self._node.now - since)
-                message = (
-                    f"for {some_of(sorted(awaited))}"
-                    if awaited
-                    else f"for devices: {len(available)} of {needed}"
-                )
-                self.log.enter("waiting", f"waiting {message}")
-                yield None
-            elif not newcomers:
-                self._awaited = set()
-                return
-            else:
-                if not self._has_begun and (
-                    self._options.deadline or any(s.share_rows for s in newcomers.values())
-                ):
-                    self.log.enter("waiting", "measuring the devices")
-                    yield from assembly.await_measurements(self._services, members)
-                self.log.begin()
-                self.log.enter("surveying")
-                job, limits = self.log.state.job, self.log.row_limits
-                yield from assembly.survey(members, job, self._options, limits, self.log.training_ends_at)
-                # Devices that came meanwhile join a little later, or a busy fleet might never start.
-                if (
-                    len({*members.present, *members.too_small}) >= needed
-                    and members.present
-                    and not self._awaited - {*members.present}
-                ):
-                    self._awaited = set()
-                    return
-
-    def _give_up_if_hopeless(self, available: int, waited: float) -> None:
-        needed, faults = self._options.min_devices, self.members.faults
-        if needed == 1 and not self._has_begun:
-            if faults or self.members.too_small or waited >= assembly.FIRST_DEVICE_SECONDS:
-                raise assembly.no_devices(self.members, self._options)
-        elif waited >= (RETURN_SECONDS if needed == 1 else _PAUSE_SECONDS) or (
-            faults and waited >= RETURN_SECONDS
-        ):
-            why = "".join(f"; {name}: {fault}" for name, fault in sorted(faults.items())[:1])
-            raise FleetfitError(
-                f"too few devices: {available} of the {needed} needed after {waited:.0f} s{why}. "
-                "Bring them back or lower --min-devices, and train again"
-            )
 
     def _agree(self) -> Objective:
         members, before = self.members, self._objective

@@ -133,11 +133,11 @@ class JobLog:
 
     def record(self, record: Round, best: Best) -> None:
         self.rounds, self.best = record.round, best
-        self._services.publish(self.state.job, "round", _slowest(record, _DEVICES_PUBLISHED), retain=False)
+        self._services.publish(self.state.job, "round", record.slowest(_DEVICES_PUBLISHED), retain=False)
         self._latest = record
         # The history of a long job grows only with the logarithm of its rounds.
         if record.round % (1 << (record.round // _ROUNDS_PER_DOUBLING).bit_length()) == 0:
-            self._unsaved.append(_slowest(record, _DEVICES_STORED))
+            self._unsaved.append(record.slowest(_DEVICES_STORED))
         if self._node.now - self._saved_at >= _SAVE_SECONDS and not self._saving:
             self.save()
 
@@ -163,9 +163,9 @@ class JobLog:
 
     def take_rounds(self, final: bool = False) -> list[Round]:
         rounds, self._unsaved = self._unsaved, []
-        return [*rounds, _slowest(self._latest, _DEVICES_STORED)] if final and self._latest else rounds
+        return [*rounds, self._latest.slowest(_DEVICES_STORED)] if final and self._latest else rounds
 
-    def save(self) -> None:
+    def save(self, joining: Collection[str] = ()) -> None:
         checkpoint = Checkpoint(
             best=self.best,
             rounds=self.rounds,
@@ -174,7 +174,7 @@ class JobLog:
             flops=self.flops,
             moves=self.moves,
             row_limits=dict(self.row_limits),
-            present=self._members.present,
+            present=sorted({*self._members.present, *joining}),
             expected=sorted(self._members.expected),
             notes=list(self.notes),
         )
@@ -189,11 +189,3 @@ class JobLog:
 
     def _publish(self, leaf: str, document: Any) -> None:
         self._services.publish(self.state.job, leaf, document)
-
-
-def _slowest(record: Round, count: int) -> Round:
-    if len(record.devices) <= count:
-        return record
-    return replace(
-        record, devices=dict(heapq.nsmallest(count, record.devices.items(), key=lambda d: d[1].waiting))
-    )

@@ -13,7 +13,7 @@ from fleetfit.common.public import FINAL_PHASES, JobState
 from fleetfit.coordinator.delivery import Delivery
 from fleetfit.coordinator.job import Finished, Job
 from fleetfit.coordinator.services import Services, abridged
-from fleetfit.coordinator.store import Checkpoint, Store
+from fleetfit.coordinator.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +78,9 @@ class JobQueue:
             then(added.value if isinstance(added.value, Exception) else {"job": state.job})
             if added.value is True:
                 log.info("job %s: queued, to predict %s", state.job, options.target)
+                behind = f"queued behind job {self.running.log.state.job}" if self.running else None
                 self._queued[state.job] = state
-                self._services.publish(state.job, "state", state)
+                self._services.publish(state.job, "state", replace(state, message=behind))
                 self._start_next()
 
         self._services.use_store(add, on_added)
@@ -97,8 +98,8 @@ class JobQueue:
     def _start_next(self) -> None:
         if self.running is None and self._queued:
             state = self._queued.pop(next(iter(self._queued)))
-            start = self._checkpoints.pop(state.job, Checkpoint())
-            if start.rounds:
+            start = self._checkpoints.pop(state.job, None)
+            if start:
                 log.info("job %s: resuming after round %d", state.job, start.rounds)
             self.running = Job(
                 self._services, replace(state, phase="queued"), start, partial(self._on_end, state.job)
