@@ -131,15 +131,6 @@ class Client:
 
     @property
     def unread(self) -> int:
-        """The messages that `watch` has yet to give."""
-        return len(self._inbox.messages)
-
-    @property
-    def connected(self) -> bool:
-        return self._inbox.connected
-
-    @property
-    def unread(self) -> int:
         """How many messages `watch` has yet to give."""
         return len(self._inbox.messages)
 
