@@ -54,8 +54,8 @@ def show_rates(devices):
 def show_rounds(fleet):
     print("\n| devices | solver | round predicted (ms) | measured | error |\n|---|---|---|---|---|")
     for only in ("[a-e]", "[c-e]", "[de]"):
-        for solver, tolerance in (("accelerated", 1e-5), ("dsvrg", 1e-3)):
-            options = ("--only", only, "--solver", solver, "--l2", 0.1, "--tolerance", tolerance)
+        for solver in ("accelerated", "dsvrg"):
+            options = ("--only", only, "--solver", solver, "--l2", 0.1, "--deadline", 20)
             predicted, measured = round_seconds(fleet, *options)
             cells = f"{predicted * 1000:.0f} | {measured * 1000:.0f} | {predicted / measured - 1:+.0%}"
             print(f"| {only} | {solver} | {cells} |", flush=True)

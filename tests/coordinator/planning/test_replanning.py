@@ -27,7 +27,7 @@ def slowed(devices, factor):
 
 
 def test_rounds_left_extends_a_steady_fall():
-    assert rounds_left(history(16, total=100), 1e-5, expected=60) == pytest.approx(84)
+    assert rounds_left(history(300, total=400), 1e-5, expected=60) == pytest.approx(100, rel=0.02)
 
 
 def test_looks_are_rare_until_the_time_of_a_round_shifts():
@@ -35,7 +35,7 @@ def test_looks_are_rare_until_the_time_of_a_round_shifts():
         return [n for n in range(1, 201) if worth_a_look(history(n, total=500, seconds=seconds))]
 
     steady = looks(lambda n: 1.0)
-    assert len(steady) < 10
+    assert len(steady) <= 10
     assert looks(lambda n: 9.0 if n % 7 == 0 else 1.0) == steady
     assert 73 in looks(lambda n: 3.0 if n > 70 else 1.0)
 

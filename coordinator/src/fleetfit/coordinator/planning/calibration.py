@@ -1,21 +1,35 @@
-"""What a job's own rounds say about the rest of it."""
+"""How many rounds a job takes is the planner's great unknown. The job's own rounds narrow it down."""
 
 import math
 from collections.abc import Sequence
 from statistics import median
 
 from fleetfit.common.public import Round
+from fleetfit.coordinator.planning.fleet import Fleet
+from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
 
-_LOOKS = (4, 8, 16, 32)  # after this many rounds under one plan
+# Rounds taken, as a multiple of those expected, and how likely that is. Unrelated columns need very few.
+_OUTCOMES = ((0.2, 0.15), (0.6, 0.25), (1.0, 0.35), (1.6, 0.25))
+_TELLING_ROUNDS = 12  # after which it is fairly clear
+_LOOKS = (4, 8, 12, 16, 24, 32)  # after this many rounds under one plan
 _LATER_LOOKS_EVERY = 50
 _SHIFT_ROUNDS = 3
 _SHIFT = 1.5
 
 
+def better_to_watch_first(fleet: Fleet, moving: Forecast, staying: Forecast) -> bool:
+    """Whether some slower rounds in place cost less, on average, than a move that may prove needless."""
+
+    def gain(rounds_scale: float) -> float:
+        forecaster = Forecaster(fleet, rounds_scale)
+        return forecaster.forecast(staying.batches).value - forecaster.forecast(moving.batches).value
+
+    delay = gain(_TELLING_ROUNDS / staying.rounds) - gain(0)
+    return sum(chance * min(gain(scale), delay) for scale, chance in _OUTCOMES) < 0
+
+
 def worth_a_look(rounds: Sequence[Round]) -> bool:
     """On a schedule that backs off, and when the time of a round has changed and stayed changed."""
-    if len(rounds) < _LOOKS[0]:
-        return False
     if len(rounds) in _LOOKS or (len(rounds) > _LOOKS[-1] and rounds[-1].round % _LATER_LOOKS_EVERY == 0):
         return True
     if len(rounds) < 2 * _SHIFT_ROUNDS:
@@ -26,13 +40,15 @@ def worth_a_look(rounds: Sequence[Round]) -> bool:
 
 
 def rounds_left(rounds: Sequence[Round], tolerance: float, expected: float) -> float:
-    """Extends the fall of the gradient's logarithm over the later half of the rounds."""
-    lowest, levels = math.inf, []
+    """Extends the fall of the gradient's norm over the later half of at least four rounds."""
+    lowest, digits = math.inf, []
     for each in rounds:
-        lowest = min(lowest, each.gradient_norm or lowest)
-        levels.append(math.log(lowest / tolerance))
-    span = max(len(levels) // 2, 3)
-    fall = (levels[-span - 1] - levels[-1]) / span
-    # A flat stretch may be brief, so trust it only as far as the job's own age bears out.
-    most = 3 * max(expected, rounds[-1].round)
-    return min(max(levels[-1], 0) / fall, most) if fall > 0 else most
+        lowest = min(lowest, max(each.gradient_norm or 0, tolerance))
+        digits.append(math.log10(lowest / tolerance))
+    span, age = max(len(digits) // 2, 3), rounds[-1].round
+    pace = (digits[-span - 1] - digits[-1]) / span
+    if digits[-1] == 0:
+        return 0
+    slowing = 1 + 2 * digits[-1] / max(age, 8)  # the first digits come easiest
+    most = 2 * max(expected, age)  # a flat stretch may be brief
+    return min(slowing * digits[-1] / pace, most) if pace > 0 else most

@@ -30,7 +30,10 @@ class Fleet:
         self.downlink = np.maximum(self._column("downlink_bytes"), _SLOWEST)
         self.latency = self._column("latency")
         self.burst = self._column("burst_bytes")
-        self.row_bytes = self._column("packed_row_bytes")
+        # Each device packs only a small sample, so lean towards the fleet's mean.
+        sampled = self._column("packed_row_bytes")
+        self.mean_row_bytes = max(float(sampled @ self.rows) / self.total, 1)
+        self.row_bytes = (sampled + self.mean_row_bytes) / 2
 
         self.shares = list(self._place(held))
         away = [share for share in self.shares if share.holder != share.owner]

@@ -60,7 +60,7 @@ class Forecaster:
         self._encode_seconds = features * ENCODE_FLOPS_PER_VALUE / fleet.flops
         self._unpack_seconds = features * UNPACK_FLOPS_PER_VALUE / fleet.flops
         self.send_seconds: Floats = np.maximum(fleet.row_bytes / fleet.uplink, self._pack_seconds)
-        self.receive_seconds: Floats = max(fleet.row_bytes @ fleet.rows / fleet.total, 1) / fleet.downlink
+        self.receive_seconds: Floats = fleet.mean_row_bytes / fleet.downlink
 
     def row_seconds(self, effort: Effort) -> Floats:
         return effort.flops_per_row / self.fleet.flops

@@ -9,17 +9,17 @@ import numpy as np
 
 from fleetfit.common.arrays import Integers
 from fleetfit.common.public import JobPlan, Move, Prediction, Round
-from fleetfit.coordinator.planning.calibration import rounds_left, worth_a_look
+from fleetfit.coordinator.planning.calibration import better_to_watch_first, rounds_left, worth_a_look
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
 from fleetfit.coordinator.planning.search import best_forecast
 from fleetfit.coordinator.planning.shares import assign_shares
 from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
 
-_SHORT_JOB = 0.8  # the fewest rounds that are plausible, as a share of those expected
-_WORTH_MOVING = 0.02  # a smaller gain is within the forecast's error
+_WORTH_MOVING = 0.01  # a smaller gain is within the forecast's error
 _WORTH_CHANGING = {"time": 0.15, "traffic": 0.05, "cost": 0.05}  # timings are noisy; counts are not
 _RESTART_ROUNDS = 1
+_PLANNING_SECONDS = 0.2  # with less than this to go, planning would cost more than it could save
 _SKEW_WEIGHT = 4
 
 
@@ -33,10 +33,9 @@ def plan_job(devices: Sequence[Device], workload: Workload, held: Sequence[Share
 
     best, calibrating = best_forecast(forecaster), False
     if options.allocation == "adaptive" and options.collection_points in (None, unmoved.points):
-        short = Forecaster(forecaster.fleet, _SHORT_JOB)
         if best.value > (1 - _WORTH_MOVING) * unmoved.value:
             best = unmoved
-        elif short.forecast(best.batches).value > short.forecast(unmoved.batches).value:
+        elif better_to_watch_first(forecaster.fleet, best, unmoved):
             best, calibrating = unmoved, True
     plan = _plan(forecaster, best)
     summary = msgspec.structs.replace(
@@ -62,7 +61,13 @@ def replan(
     options = workload.options
     if options.chosen_solver == "local-sgd" or options.allocation == "equal" or not worth_a_look(rounds):
         return None
-    if not any(device.shares_rows and device.rows for device in devices):
+    left = rounds_left(rounds, options.tolerance, current.summary.predicted.rounds)
+    ends_soon = options.minimize == "time" and left * rounds[-1].seconds < _PLANNING_SECONDS
+    if (
+        ends_soon
+        or left <= 2 * _RESTART_ROUNDS
+        or not any(each.shares_rows and each.rows for each in devices)
+    ):
         return None
     # The job may have had to give up its count of points when it lost a device.
     count = options.collection_points and len(current.summary.batches)
@@ -73,9 +78,6 @@ def replan(
 
     fleet = Fleet(devices, workload, current.shares)
     expected = Forecaster(fleet).forecast(fleet.placed.astype(np.int64))
-    left = rounds_left(rounds, options.tolerance, expected.rounds)
-    if left <= 2 * _RESTART_ROUNDS:
-        return None
     staying = Forecaster(fleet, left / expected.rounds, begun=True).forecast(expected.batches)
 
     # Copies from earlier plans make some other layouts cheap.
@@ -87,7 +89,8 @@ def replan(
     forecaster, best = min(
         ((each, best_forecast(each)) for each in forecasters), key=lambda pair: pair[1].rank()
     )
-    if best.value > (1 - _WORTH_CHANGING[options.minimize]) * staying.value:
+    margin = _WORTH_MOVING if current.summary.calibrating else _WORTH_CHANGING[options.minimize]
+    if best.value > (1 - margin) * staying.value:
         return None
     return _plan(forecaster, best)
 

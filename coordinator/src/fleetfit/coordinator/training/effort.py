@@ -150,11 +150,11 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
         return alone, 0
     interval = max(hessian_cost, 1)
     if loss.is_quadratic:
-        helped, hessians = interval / 2 + digits, 1.0
+        helped, hessians = interval / 2 + 1.5 + digits, 1.0
     else:
         helped = max((1 + digits) * (weakness * shape.outputs) ** 0.12 * interval**0.32, interval / 2 + 4)
         hessians = max(helped / interval, 1)
-    return (min(helped, alone), hessians) if interval < alone else (alone, 0)
+    return (min(helped, alone), hessians) if 1.5 * interval < alone else (alone, 0)
 
 
 def _textbook_effort(workload: Workload, layout: Layout) -> Effort:
