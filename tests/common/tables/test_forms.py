@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fleetfit.common.errors import InputError
-from fleetfit.common.tables import delimited, plain, read_table, text
+from fleetfit.common.tables import delimited, grid, read_table, text
 from tests.common.tables.helpers import table_of, values
 
 NAMES = ["time", "temp °C", "power", "room", "y"]
@@ -208,9 +208,9 @@ def test_a_pipe_is_read():
         assert_clean(read_table([Path(f"/dev/fd/{source}")]))
 
 
-@pytest.mark.parametrize("simdjson", [plain._HAS_SIMDJSON, False])
+@pytest.mark.parametrize("simdjson", [grid._HAS_SIMDJSON, False])
 def test_the_fast_way_agrees_with_the_csv_module(tmp_path, monkeypatch, simdjson):
-    monkeypatch.setattr(plain, "_HAS_SIMDJSON", simdjson)
+    monkeypatch.setattr(grid, "_HAS_SIMDJSON", simdjson)
     odd = ["", " ", "NA", "ERR", "-", "007", "+1", ".5", "5.", "1e3", "-0", " 4 ", "1 2", "1-2", "e", "a,b"]
     odd += ["a;b", 'x"y', "2,5", "true", "é", "12:30", "2024-01-02", "1.2.3", "9" * 25, "1e400", "[1]", "a"]
     fast = 0

@@ -76,11 +76,20 @@ class Notation(msgspec.Struct, array_like=True):
             votes = _marks(cells.readings(text.strip()) for text in texts if "," in text or "." in text)
             self.mark = max(votes, key=votes.__getitem__, default="")
 
-    def convert(self, column: Column, texts: Sequence[str]) -> Floats:
+    def numbers(self, texts: Sequence[str]) -> Floats | None:
+        """At once, if each is a number with the file's decimal mark and no grouping."""
         joined = "".join(texts)
-        if "_" not in joined and ("." not in joined or self.mark == "."):
-            with suppress(ValueError):
-                return cells.settle(np.array(texts, np.float64))
+        if "_" in joined or ("." in joined and self.mark != "."):
+            return None
+        try:
+            pointed = (text.replace(",", ".") for text in texts) if self.mark == "," else texts
+            return cells.settle(np.fromiter(map(float, pointed), np.float64, len(texts)))
+        except ValueError:
+            return None
+
+    def convert(self, column: Column, texts: Sequence[str]) -> Floats:
+        if (numbers := self.numbers(texts)) is not None:
+            return numbers
         counts = Counter(texts)
         code_of = dict(zip(counts, self.codes(column, counts, counts.values()), strict=True))
         return np.fromiter(map(code_of.__getitem__, texts), np.int64, len(texts)).view(np.float64)
