@@ -30,10 +30,10 @@ class Problem:
     def columns(self):
         return {f"x{at}": column for at, column in enumerate(self.features.T)}
 
-    def fleet(self, share_rows=False, **arguments):
+    def fleet(self, share_rows=False, memory_mb=None, **arguments):
         table = Table.from_columns({**self.columns, "y": self.targets})
         specs = [
-            DeviceSpec(f"d{at}", 1.0, 5.0, 20.0, 10.0, None, share_rows) for at in range(len(self.parts))
+            DeviceSpec(f"d{at}", 1.0, 5.0, 20.0, 10.0, memory_mb, share_rows) for at in range(len(self.parts))
         ]
         return VirtualFleet(list(zip(specs, map(table.take, self.parts), strict=True)), **arguments)
 

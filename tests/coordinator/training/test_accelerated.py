@@ -98,6 +98,13 @@ def test_what_is_minimised_decides_how_often_hessians_travel():
     assert quick.result.bytes.rounds > frugal.result.bytes.rounds
 
 
+def test_devices_short_of_memory_are_not_asked_for_hessians():
+    problem = plain(sizes=(400, 400), columns=200)
+    roomy, tight = (problem.fleet(memory_mb=memory).train(problem.options()) for memory in (100, 2))
+    assert hessians(roomy) > 0 == hessians(tight)
+    problem.assert_optimal(tight)
+
+
 def test_compression_cuts_the_bytes_but_adds_few_rounds():
     problem = plain(sizes=(120, 200, 80), columns=500)
     coded, whole = (problem.train(l2=0.01, compression=choice).result for choice in ("auto", "none"))

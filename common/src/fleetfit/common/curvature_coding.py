@@ -4,6 +4,7 @@ A Hessian is one Gram matrix for each axis of the loss. Each travels as its Chol
 rounding, the product stays positive, and its error in flat directions is the square of the rounding.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +17,8 @@ from fleetfit.common.optimiser.preconditioners import hessian_blocks
 from fleetfit.common.quantise import FLOAT32, decode, encode, encoded_bytes
 from fleetfit.common.shape import ModelShape
 
-_MOST_HESSIAN_VALUES = 1_300_000  # bounds a device's memory
+_MOST_HESSIAN_VALUES = 1_300_000
+_BYTES_PER_VALUE = 80  # of memory, for the copies made while it is summed, factorised and coded
 _MOST_AXES = 200
 _SAMPLED_PER_COLUMN = 400
 _FEWEST_ROWS = 50
@@ -24,10 +26,12 @@ _ROWS_PER_DIRECTION = 6
 _MOST_DIRECTIONS = 64
 
 
-def hessian_fits(shape: ModelShape) -> bool:
+def hessian_fits(shape: ModelShape, memory_bytes: float = math.inf) -> bool:
     blocks, width = hessian_blocks(shape)
     axes = LOSSES[shape.loss].axis_count(shape.outputs)
-    return blocks * width**2 <= _MOST_HESSIAN_VALUES and axes <= _MOST_AXES
+    return (
+        blocks * width**2 <= min(_MOST_HESSIAN_VALUES, memory_bytes / _BYTES_PER_VALUE) and axes <= _MOST_AXES
+    )
 
 
 def hessian_share(shape: ModelShape, rows: float) -> float:

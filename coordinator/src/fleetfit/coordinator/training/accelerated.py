@@ -90,7 +90,10 @@ def _solve_on_one_device(training: Training, method: Method) -> Steps[Outcome]:
 def _layout(training: Training) -> Layout:
     devices = training.devices.values()
     batches = np.array([training.batches.get(device.name, 0) for device in devices])
-    measured = [(each.flops, each.uplink_bytes, each.downlink_bytes, each.latency) for each in devices]
+    measured = [
+        (each.flops, each.uplink_bytes, each.downlink_bytes, each.latency, each.memory_bytes)
+        for each in devices
+    ]
     return Layout.of(training.workload, batches, *np.array(measured).T)
 
 

@@ -44,6 +44,7 @@ class Layout:
     uplink_bytes: float  # the slowest
     downlink_bytes: float
     latency: float  # the longest, one way
+    memory_bytes: float = math.inf  # the least that is free
 
     @classmethod
     def of(
@@ -54,6 +55,7 @@ class Layout:
         uplink_bytes: Floats,
         downlink_bytes: Floats,
         latency: Floats,
+        memory_bytes: Floats | None = None,
     ) -> "Layout":
         """From one value per device. A batch of 0 marks a device that is no collection point."""
         points = np.flatnonzero(batches)
@@ -70,6 +72,7 @@ class Layout:
             float(uplink_bytes[points].min()),
             float(downlink_bytes[points].min()),
             float(latency[points].max()),
+            math.inf if memory_bytes is None else float(memory_bytes[points].min()),
         )
 
 
@@ -127,7 +130,8 @@ def choose_method(workload: Workload, layout: Layout) -> Method:
         small = _FINE_HESSIAN_VALUES if for_time else 2 * PACKET_BYTES
         hessian_bits = 16 if _hessian_bytes(workload, 8) <= small else 8
     cost = None
-    if coding.hessian_fits(shape) and (layout.hessian_rows >= layout.rows / 2 or layout.points == 1):
+    enough_rows = layout.hessian_rows >= layout.rows / 2 or layout.points == 1
+    if enough_rows and coding.hessian_fits(shape, layout.memory_bytes):
         cost = _hessian_price(workload, layout, hessian_bits) / _round_price(workload, layout, bits)
         if for_time or layout.points == 1:
             # In coarse steps, so that noise in the measurements seldom changes the weights' last digits.
