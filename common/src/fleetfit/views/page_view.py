@@ -213,4 +213,6 @@ def _figures(values: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
 def _figure(value: float | None) -> str:
     if value is None:
         return UNKNOWN
+    if value == 0 or 0.001 <= value <= 1:
+        return f"{value:.3f}" if isinstance(value, float) else str(value)
     return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")

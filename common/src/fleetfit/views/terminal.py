@@ -29,6 +29,7 @@ def listing(status: Status) -> list[str]:
 
 def screen(status: Status, width: int, height: int | None = None) -> list[str]:
     """The summary comes last, where a long table leaves it in sight. A `height` puts trouble first."""
+    width = max(width, _SHORTEST_NAME)
     closing = [
         _paint(line, tone)
         for text, tone in summary(status)

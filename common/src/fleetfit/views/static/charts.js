@@ -36,7 +36,8 @@ function drawLines(id, rounds, lines) {
   const scales = {
     x: {
       type: "linear",
-      bounds: "data",
+      min: 0,
+      max: rounds.at(-1).round,
       title: { display: true, text: "Round", padding: 0 },
       ticks: { precision: 0, maxTicksLimit: 7, maxRotation: 0, includeBounds: false },
       grid: { display: false },
@@ -63,8 +64,9 @@ function drawLines(id, rounds, lines) {
 
 function drawRounds(rounds) {
   const powersOfTen = (scale) => {
-    const whole = scale.ticks.filter(({ value }) => /^1e/.test(value.toExponential(0)));
-    if (whole.length > 1) scale.ticks = whole;
+    const [low, high] = [Math.floor(Math.log10(scale.min)), Math.ceil(Math.log10(scale.max))];
+    [scale.min, scale.max] = [10 ** low, 10 ** high];
+    scale.ticks = Array.from({ length: high - low + 1 }, (_, step) => ({ value: 10 ** (low + step) }));
   };
   drawLines("convergence", rounds, [
     { field: "objective", label: "Objective", show: (value) => Number(value.toPrecision(6)) },
@@ -72,7 +74,7 @@ function drawRounds(rounds) {
       field: "gradient_norm",
       label: "Gradient norm",
       show: (value) => value.toExponential(1),
-      tick: (value) => Number(value.toPrecision(2)).toExponential(),
+      tick: (value) => value.toExponential(0),
       axis: { type: "logarithmic", afterBuildTicks: powersOfTen },
     },
   ]);

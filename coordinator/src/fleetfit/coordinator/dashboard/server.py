@@ -28,6 +28,7 @@ from fleetfit.views.page import page
 log = logging.getLogger(__name__)
 
 DEFAULT_ADDRESS = "127.0.0.1:8780"
+_STOP_SECONDS = 0.2
 _MOST_CONNECTIONS = 32  # idle readers must not use up the coordinator's threads and files
 
 
@@ -49,7 +50,9 @@ def with_dashboard(node: Coordinator, topics: Topics, jobs: Path, address: Liste
     if server is None:
         yield node
         return
-    threading.Thread(target=server.serve_forever, name="dashboard", daemon=True).start()
+    threading.Thread(
+        target=server.serve_forever, args=(_STOP_SECONDS,), name="dashboard", daemon=True
+    ).start()
     with server:
         try:
             yield server.source
