@@ -23,7 +23,8 @@ _MOST_AXES = 200
 _SAMPLED_PER_COLUMN = 400
 _FEWEST_ROWS = 50
 _ROWS_PER_DIRECTION = 6
-_MOST_DIRECTIONS = 64
+_MOST_DIRECTIONS = 36
+DIRECTION_ROWS = 400  # the most that are sampled for them
 
 
 def hessian_fits(shape: ModelShape, memory_bytes: float = math.inf) -> bool:
@@ -48,6 +49,11 @@ def fewest_hessian_rows(features: int) -> int:
 def most_directions(rows: int, features: int) -> int:
     """Far fewer than rows, so that each direction blends many of them."""
     return min(rows // _ROWS_PER_DIRECTION, features, _MOST_DIRECTIONS) if rows >= _FEWEST_ROWS else 0
+
+
+def directions_flops(count: int, features: int, rows: float) -> float:
+    """Three products with the sample."""
+    return 6.0 * min(rows, DIRECTION_ROWS) * features * count
 
 
 def hessian_bytes(axes: int, width: int, bits: int) -> int:

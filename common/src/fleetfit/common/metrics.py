@@ -33,7 +33,7 @@ def bin_count(shape: ModelShape) -> int:
 
 def score_bins(scores: Floats, typical: Floats, bins: int) -> Integers:
     """Narrow among the `typical` scores of each output, and ever wider away from them."""
-    places = np.arcsinh(2 * (scores - typical.mean(axis=0)) / (typical.std(axis=0) + 1e-12)) / 9 + 0.5
+    places: Floats = np.arcsinh(2 * (scores - typical.mean(axis=0)) / (typical.std(axis=0) + 1e-12)) / 9 + 0.5
     return np.clip(places * bins, 0, bins - 1).astype(np.intp)
 
 

@@ -89,9 +89,8 @@ class ConvexWorker:
             raise BadMessageError("so many directions of so few rows would give them away")
         loss, gradient = self._sums(task.gradient)
         directions, rest, flops = main_directions(batch, task.count, self._workspace.seed)
-        return Sums(
-            loss, gradient, coding.encode_directions(directions, rest, task.gradient.bits)
-        ), self._pass_flops + flops
+        coded = coding.encode_directions(directions, rest, task.gradient.bits)
+        return Sums(loss, gradient, coded), self._pass_flops + flops
 
     def _gram_sums(self, share: float) -> GramSums:
         if not coding.hessian_fits(self._shape):

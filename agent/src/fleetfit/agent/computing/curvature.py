@@ -3,11 +3,11 @@
 import numpy as np
 
 from fleetfit.common.arrays import Floats, Rows
+from fleetfit.common.curvature_coding import DIRECTION_ROWS, directions_flops
 from fleetfit.common.losses import LOSSES
 from fleetfit.common.shape import ModelShape
 
 _FEWEST_SAMPLED = 200  # a smaller sample would show single rows
-_DIRECTION_ROWS = 512
 
 
 class GramSums:
@@ -45,14 +45,13 @@ class GramSums:
 
 
 def main_directions(batch: Rows, count: int, seed: int) -> tuple[Floats, float, float]:
-    """By subspace iteration: (count, features), the mean square per feature that is left, and the FLOPs."""
-    sample = np.array(batch.features[:: -(-len(batch) // _DIRECTION_ROWS)])
+    """By a randomised sketch: (count, features), the mean square per feature that is left, and the FLOPs."""
+    sample = np.array(batch.features[:: -(-len(batch) // DIRECTION_ROWS)])
     squares = np.einsum("ij,ij->i", sample, sample) + 1e-20
     # An outlying row would otherwise pass for a direction of the whole fleet.
     sample *= np.sqrt(np.minimum(np.median(squares) / squares, 1) / len(sample))[:, None]
     mixes = np.random.default_rng(seed).standard_normal((len(sample), count), np.float32)
-    for _ in range(2):
-        mixes = np.linalg.qr(sample @ (sample.T @ mixes))[0]
+    mixes = np.linalg.qr(sample @ (sample.T @ mixes))[0]
     directions = mixes.T @ sample
     rest = max(float(squares.mean() - np.square(directions).sum()), 0) / sample.shape[1]
-    return directions, rest, 10.0 * sample.size * count
+    return directions, rest, directions_flops(count, sample.shape[1], len(sample))

@@ -101,5 +101,5 @@ def _direction_counts(training: Training, method: Method) -> dict[str, int]:
     """From the centre, then from the largest other batches."""
     batches, features = training.batches, training.workload.shape.features
     ranked = sorted(batches, key=lambda name: (name != training.plan.centre, -batches[name]))
-    counts = [(name, min(most_directions(batches[name], features), method.directions)) for name in ranked]
+    counts = [(name, most_directions(batches[name], features)) for name in ranked]
     return dict([(name, count) for name, count in counts if count][: method.sources])

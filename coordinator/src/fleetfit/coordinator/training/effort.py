@@ -24,7 +24,8 @@ _MESSAGE_SECONDS = 2e-4  # the coordinator's time for one device in a round
 _PASS_SECONDS = 2e-4  # a device's time around one pass over its rows
 _FACTORISATIONS = 2  # of each Hessian, as its damping falls
 _MOST_SOURCES = 4
-_DIRECTIONS = 36
+_SAVED_BY_DIRECTIONS = 0.4  # of the rounds, on a good day
+_EARLY_HESSIAN = 8  # one that costs fewer rounds than this comes too soon for directions to pay
 _WIDE = 256  # columns, from which coarser messages were seen to cost next to no rounds
 _FINE_HESSIAN_VALUES = 1000
 
@@ -98,6 +99,8 @@ class Effort:
     flops_per_row: float
     centre_bytes: float = 0.0  # each way, in an exchange of its own after the gather; 0 if there is none
     centre_flops: float = 0.0
+    sources: int = 0  # the largest batches, which each spend `source_flops` once
+    source_flops: float = 0.0
 
 
 def expected_effort(workload: Workload, layout: Layout) -> Effort:
@@ -106,7 +109,9 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
     shape, method = workload.shape, choose_method(workload, layout)
     passes, hessians = _passes_and_hessians(workload, method.hessian_cost)
     flops = passes * shape.gradient_flops + hessians * _hessian_flops(workload, layout) / layout.rows
+    source_flops = coding.directions_flops(method.directions, shape.features, layout.largest_batch)
     if layout.points == 1:
+        flops += source_flops / layout.rows
         memory_flops = 4 * shape.parameters * min(passes / (1 + hessians), 300)
         flops += (hessians * _FACTORISATIONS * factorising_flops(shape) + passes * memory_flops) / layout.rows
         rounds = math.ceil(flops * layout.rows / layout.slowest_flops / SECONDS_PER_VISIT)
@@ -114,7 +119,10 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
     message = encoded_bytes(shape.parameters, method.fine_bits if hessians else method.bits)
     directions = method.sources * coding.directions_bytes(method.directions, shape.features, method.bits)
     curvature = hessians * _hessian_bytes(workload, method.hessian_bits) + directions / layout.points
-    return Effort(passes, message, message + 9 + curvature / passes, flops / passes)
+    up_bytes = message + 9 + curvature / passes
+    return Effort(
+        passes, message, up_bytes, flops / passes, sources=method.sources, source_flops=source_flops
+    )
 
 
 def choose_method(workload: Workload, layout: Layout) -> Method:
@@ -136,8 +144,12 @@ def choose_method(workload: Workload, layout: Layout) -> Method:
         if for_time or layout.points == 1:
             # In coarse steps, so that noise in the measurements seldom changes the weights' last digits.
             cost = 3.0 ** max(round(math.log(cost, 3)), 0)
-    directions = min(coding.most_directions(int(layout.largest_batch), shape.features), _DIRECTIONS)
-    if cost is not None and cost < 8:
+    directions = coding.most_directions(int(layout.largest_batch), shape.features)
+    seconds = coding.directions_flops(directions, shape.features, layout.largest_batch) / layout.slowest_flops
+    saved = (
+        _SAVED_BY_DIRECTIONS * _passes_and_hessians(workload, cost)[0] * _round_price(workload, layout, bits)
+    )
+    if (cost is not None and cost < _EARLY_HESSIAN) or (for_time and seconds > saved):
         directions = 0
     sources = min(layout.points if for_time else 1 + layout.points // 12, _MOST_SOURCES) if directions else 0
     return Method(bits, fine_bits, hessian_bits, cost, sources, directions)
