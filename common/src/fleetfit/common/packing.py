@@ -12,7 +12,7 @@ import numpy as np
 from fleetfit.common.arrays import Floats, Integers
 from fleetfit.common.errors import BadMessageError
 from fleetfit.common.schema import RawRows, Schema, from_planes, to_planes
-from fleetfit.common.tables.cells import LARGEST
+from fleetfit.common.tables.cells import LARGEST, distinct
 
 # The time for one value, in FLOPs of a float32 matrix-vector product, from tests/benchmarks/reading.py.
 PACK_FLOPS_PER_VALUE = 250.0
@@ -42,7 +42,7 @@ def pack(raw: RawRows) -> bytes:
     bits[decimals < 0] = _FLOAT
     bases[bits == _FLOAT] = 0
     parts = [np.array([bits, np.maximum(decimals, 0), has_gaps], np.uint8).tobytes(), to_planes(bases)]
-    for width in np.unique(bits[bits > 0]):
+    for width in distinct(bits[bits > 0]):
         if width == _FLOAT:
             parts.append(values[bits == width].astype("<f8").tobytes())
         elif width == 1:
@@ -94,7 +94,7 @@ def _unpack(data: bytes, expected_columns: int) -> Floats:
     if not inflater.eof or not np.isin(bits, _BITS).all() or not (np.abs(bases) <= 2.0**53).all():
         raise ValueError("they are cut short, or of an unknown kind")
     values = np.zeros((columns, rows))
-    for width in np.unique(bits[bits > 0]).tolist():
+    for width in distinct(bits[bits > 0]).tolist():
         chosen = bits == width
         shape = (int(chosen.sum()), rows)
         size = -(-shape[0] * rows * width // 8)

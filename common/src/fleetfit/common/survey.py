@@ -219,5 +219,5 @@ def _are_categories(tally: Tally, column: Column) -> bool:
 
 def _packed_row_bytes(sample: Floats) -> float:
     for at in np.flatnonzero((cells.codes(sample) > cells.MISSING).mean(axis=1) > 0.5):
-        sample[at] = np.unique(cells.codes(sample[at]), return_inverse=True)[1]
+        sample[at] = np.searchsorted(cells.distinct(cells.codes(sample[at])), cells.codes(sample[at]))
     return len(pack(RawRows(sample))) / int(sample.shape[1])

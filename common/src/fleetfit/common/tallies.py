@@ -20,7 +20,8 @@ class Tally:
 
     def add(self, column: Floats) -> None:
         if not self.is_full:
-            found, counts = np.unique(cells.codes(column), return_counts=True)
+            found = cells.distinct(cells.codes(column))
+            counts = np.bincount(np.searchsorted(found, cells.codes(column)))
             self.counts.update(dict(zip(found[: self._limit + 2].tolist(), counts.tolist(), strict=False)))
             del self.counts[cells.MISSING]
             self.is_full = len(self.counts) > self._limit

@@ -125,6 +125,12 @@ def codes(cells: Floats) -> Integers:
     return cells.view(np.int64)
 
 
+def distinct(values: Integers) -> Integers:
+    """As np.unique, which would load another megabyte of numpy into an agent."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
 def settle(numbers: Floats) -> Floats:
     """Makes cells of any floats, in place: one zero, one NaN, and no infinity."""
     with np.errstate(invalid="ignore"):

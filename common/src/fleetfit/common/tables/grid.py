@@ -3,13 +3,14 @@
 Nearly all numbers are written as JSON writes them, so with the other cells taken out they make one array.
 """
 
+import re
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import count
 
 import msgspec
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fleetfit.common.arrays import Floats, Integers
@@ -17,6 +18,7 @@ from fleetfit.common.tables import cells
 
 Mask = NDArray[np.bool_]
 _NEWLINE, _QUOTE, _COMMA, _FOREIGN = b'\n",?'
+_NO_NUMBER = re.compile(rb"\?[^,]*|-(?<=\d-)|\.\d+\.")
 _SAME_DIGITS = bytes.maketrans(b"0123456789", b"1" * 10)
 _COMMON_GAPS = np.array([b"NA", b"NaN", b"nan", b"N/A", b"null", b"NULL", b'""'], "S4").view(np.uint32)
 _WIDEST = 64
@@ -72,7 +74,7 @@ class Grid:
         kept = self._without(text, odd)
         if _FOREIGN in kept:
             foreign = np.frombuffer(text, np.uint8) == _FOREIGN
-            foreign &= self._bytes_of(~odd)
+            foreign &= self._bytes_outside(odd)
             odd.flat[np.searchsorted(self._ends.ravel(), np.flatnonzero(foreign))] = True
             kept = self._without(text, odd)
         if (values := _parse(kept)) is None:
@@ -92,17 +94,14 @@ class Grid:
 
     def _text_fields(self, text: bytes) -> Mask:
         """Going by the first and the last row. A wrong guess only costs time."""
-        guess = np.ones(self.lengths.shape[1], bool)
+        width = self.lengths.shape[1]
+        guess = np.ones(width, bool)
         for row in (0, -1):
             ends = self._ends[row]
-            start = ends[0] - self.lengths[row, 0]
-            line = np.frombuffer(text[start : ends[-1] + 1], np.uint8)
-            is_dash = (line[1:] == ord("-")) & (line[:-1] >= ord("0")) & (line[:-1] <= ord("9"))
-            foreign, dashes, points = (
-                np.bincount(np.searchsorted(ends - start, np.flatnonzero(found)), minlength=len(guess))
-                for found in (line == _FOREIGN, is_dash, line == ord("."))
+            found = _NO_NUMBER.finditer(text, ends[0] - self.lengths[row, 0], ends[-1])
+            guess &= (
+                np.bincount(np.searchsorted(ends, [match.start() for match in found]), minlength=width) > 0
             )
-            guess &= (foreign + dashes > 0) | (points > 1)
         return guess
 
     def _not_json(self, text: bytes) -> Mask:
@@ -115,17 +114,26 @@ class Grid:
         padded = (data[starts] == ord("0")) & is_digit[starts + 1]
         return np.asarray(padded | ~is_digit[starts] | ~is_digit[self._ends - 1] | (self.lengths > 19))
 
-    def _bytes_of(self, chosen: Mask) -> Mask:
-        return np.repeat(chosen.ravel(), self.lengths.ravel() + 1)
+    def _bytes_outside(self, chosen: Mask) -> Mask:
+        at = np.flatnonzero(chosen)
+        edges = np.empty(2 * len(at) + 2, np.intp)
+        edges[0], edges[-1] = 0, len(self._piece)
+        edges[2:-1:2] = self._ends.ravel()[at] + 1
+        edges[1:-1:2] = edges[2:-1:2] - self.lengths.ravel()[at] - 1
+        is_outside = np.ones(len(edges) - 1, bool)
+        is_outside[1::2] = False
+        return np.repeat(is_outside, np.diff(edges))
 
     def _without(self, text: bytes, odd: Mask) -> bytes:
-        return np.frombuffer(text, np.uint8)[self._bytes_of(~odd)].tobytes() if odd.any() else text
+        return np.frombuffer(text, np.uint8)[self._bytes_outside(odd)].tobytes() if odd.any() else text
 
     def _padded(self, ends: Integers, lengths: Integers, width: int) -> NDArray[np.bytes_]:
-        padded = sliding_window_view(self._bytes, width)[ends - lengths]
+        windows = np.ndarray(len(self._piece), f"S{width}", self._bytes, strides=(1,))
+        padded: NDArray[np.bytes_] = windows[ends - lengths]
         if lengths.min(initial=width) < width:
-            padded *= np.arange(width) < lengths[:, None]
-        return np.asarray(padded.view(f"S{width}")[:, 0])
+            masks = np.tri(width + 1, width, -1, np.uint8).take(lengths, axis=0)
+            padded.view(np.uint8)[:] *= masks.ravel()
+        return padded
 
     def filled(self, chosen: Mask) -> Mask:
         """Those of the chosen cells that are neither empty nor a common spelling of a gap."""
@@ -135,25 +143,33 @@ class Grid:
         filled.ravel()[short[np.isin(words.view(np.uint32), _COMMON_GAPS)]] = False
         return filled
 
-    def texts(self, rows: Integers, field: int) -> list[bytes]:
+    def distinct(self, rows: Integers, field: int) -> tuple[list[bytes], Integers]:
+        """The different texts of these cells, and which of them each cell has."""
         ends, lengths = self._ends[rows, field], self.lengths[rows, field]
-        if len(rows) > 50 and lengths.max() <= _WIDEST:
-            texts: list[bytes] = self._padded(ends, lengths, int(lengths.max())).tolist()
-            return texts
+        if lengths.max() <= 8:
+            words = self._padded(ends, lengths, 8).view(np.uint64)
+            found = cells.distinct(words)
+            return found.view("S8").tolist(), np.searchsorted(found, words)
         bounds = zip((ends - lengths).tolist(), ends.tolist(), strict=True)
-        return [self._piece[start:end] for start, end in bounds]
+        texts = (
+            self._padded(ends, lengths, int(lengths.max())).tolist()
+            if lengths.max() <= _WIDEST
+            else [self._piece[start:end] for start, end in bounds]
+        )
+        numbering = dict(zip(dict.fromkeys(texts), count()))
+        return list(numbering), np.fromiter(map(numbering.__getitem__, texts), np.intp, len(texts))
 
     def timestamps(self, rows: Integers, field: int) -> Mask:
         """Most of the cells that are, going by the few patterns that are left when all digits are alike."""
         ends, lengths = self._ends[rows, field], self.lengths[rows, field]
-        if lengths.max() > _WIDEST or not any(map(_is_timestamp, self.texts(rows[[0, -1]], field))):
+        if lengths.max() > _WIDEST or not _is_timestamp(self._piece[ends[0] - lengths[0] : ends[0]]):
             return np.zeros(len(rows), bool)
         padded = self._padded(ends, lengths, int(lengths.max()))
         patterns = np.frombuffer(padded.tobytes().translate(_SAME_DIGITS), padded.dtype)
-        distinct = {patterns[0], *patterns[patterns != patterns[0]].tolist()}
-        return np.isin(
-            patterns, [pattern for pattern in distinct if not _is_timestamp(pattern)] or b"", invert=True
-        )
+        found = np.ones(len(rows), bool)
+        if patterns.tobytes() != patterns[:1].tobytes() * len(rows) or not _is_timestamp(patterns[0]):
+            found = np.isin(patterns, list(filter(_is_timestamp, set(patterns.tolist()))) or b"")
+        return found
 
 
 def unquoted(cell: bytes) -> str:

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice, pairwise
-from statistics import median_low
 
 import msgspec
 
@@ -83,7 +82,7 @@ def _header(sample: list[tuple[int, list[str]]], separator: str, lines: Sequence
     full = [row for row in rows if len(row) == width] or rows
     body = full[len(full) // 2 :]
     used = [any(column) for column in zip(*body, strict=False)]
-    usual = median_low(sum(map(_is_value, row)) for row in body[-9:])
+    usual = sorted(sum(map(_is_value, row)) for row in body[-9:])[(len(body[-9:]) - 1) // 2]
     needed = max(min(2, sum(used)), (sum(used) + 1) // 2)
 
     def is_data(row: list[str]) -> bool:

@@ -4,6 +4,7 @@ Cells that the grid does not read as numbers are converted once for each distinc
 """
 
 import re
+from itertools import compress
 
 import numpy as np
 
@@ -61,30 +62,29 @@ class _Piece:
         codes = np.full(len(rows), cells.TIMESTAMP)
         column.texts = column.timestamps = len(rows) - int(others.sum())
         if others.any():
-            codes[others] = self._text_codes(self._grid.texts(rows[others], field), field, column)
+            texts, which = self._grid.distinct(rows[others], field)
+            codes[others] = self._text_codes(texts, np.bincount(which), field, column)[which]
         return codes
 
-    def _text_codes(self, texts: list[bytes], field: int, column: Column) -> Integers:
-        distinct = dict.fromkeys(texts)
+    def _text_codes(self, texts: list[bytes], counts: Integers, field: int, column: Column) -> Integers:
         is_crowded = self._progress.columns[self._progress.fields[field]].crowded
-        if not is_crowded or self._keep_all_labels or len(distinct) < 0.9 * self._grid.rows:
-            return self._exact_codes(texts, list(distinct), field, column)
+        if not is_crowded or self._keep_all_labels or len(texts) < 0.9 * self._grid.rows:
+            return self._exact_codes(texts, counts, field, column)
         # Identifiers and free text: nobody will ask which was which.
         codes = np.full(len(texts), cells.OTHER_TEXT)
         unsure = np.fromiter(map(bool, map(_MAYBE_NUMBER_OR_GAP.fullmatch, texts)), bool, len(texts))
-        column.texts += len(texts) - int(unsure.sum())
-        if texts := [texts[at] for at in np.flatnonzero(unsure).tolist()]:
-            codes[unsure] = self._exact_codes(texts, list(dict.fromkeys(texts)), field, column)
+        column.texts += int(counts[~unsure].sum())
+        codes[unsure] = self._exact_codes(
+            list(compress(texts, unsure.tolist())), counts[unsure], field, column
+        )
         return codes
 
-    def _exact_codes(self, texts: list[bytes], distinct: list[bytes], field: int, column: Column) -> Integers:
-        numbering = dict(zip(distinct, range(len(distinct)), strict=True))
-        which = np.fromiter(map(numbering.__getitem__, texts), np.intp, len(texts))
-        decoded, notation = list(map(unquoted, distinct)), self._progress.notation
+    def _exact_codes(self, texts: list[bytes], counts: Integers, field: int, column: Column) -> Integers:
+        decoded, notation = list(map(unquoted, texts)), self._progress.notation
         if (numbers := notation.numbers(decoded)) is not None:
-            return cells.codes(numbers)[which]
+            return cells.codes(numbers)
         keys = set(map(cells.name_key, decoded))
         self._headings += not self._names.isdisjoint(keys)
         if self._progress.names[field] in keys or self._headings >= min(2, len(self._progress.columns)):
             raise NotPlainError  # perhaps a repeated header
-        return np.array(notation.codes(column, decoded, np.bincount(which).tolist()), np.int64)[which]
+        return np.array(notation.codes(column, decoded, counts.tolist()), np.int64)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fleetfit.common.arrays import Floats
+from fleetfit.common.memory import keep_freed_memory
 from fleetfit.common.tables import text
 from fleetfit.common.tables.columns import UnreadableError
 from fleetfit.common.tables.delimited import DelimitedReader
@@ -48,6 +49,7 @@ class FileReader:
         """Cells for the columns of `progress`, which later blocks may add to."""
         progress = self.progress
         piece = last_line = b""
+        keep_freed_memory()
         try:
             with self._path.open("rb") as file:
                 for following in islice(text.pieces(file), progress.pieces, None):
