@@ -14,6 +14,7 @@ from fleetfit.common.connection import Connection
 from fleetfit.common.errors import InputError
 from fleetfit.common.files import own_folder
 from fleetfit.common.logs import run_as_service
+from fleetfit.common.memory import share_one_heap
 from fleetfit.common.runtime import Runtime
 from fleetfit.common.topics import check_name
 
@@ -47,6 +48,7 @@ def agent(
 
 
 def serve(name: str, shares_rows: bool, machine: Machine, connection: Connection) -> None:
+    share_one_heap()
     with contextlib.suppress(KeyboardInterrupt), Runtime() as runtime:
         node = Agent(name, secrets.token_hex(4), shares_rows, machine, connection.topics)
         runtime.add(node, connection, wait_for_broker=True)

@@ -24,9 +24,11 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from fleetfit.common import events
 from fleetfit.common.connection import ConnectError, Connection
+from fleetfit.common.memory import return_freed_memory
 
 log = logging.getLogger(__name__)
 
+_IDLE_SECONDS = 1.0
 _KEEPALIVE_CHECK_SECONDS = 10.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 4.0
 
@@ -85,13 +87,20 @@ class Runtime:
             self._work.put((link, action))
 
     def _work_for_ever(self) -> None:
-        while item := self._work.get():
+        while item := self._next_work():
             self._ready.append(partial(self._finish, item[0], _timed(item[1])))
             del item  # or the last job's rows would stay in memory
             try:
                 self._wake.send(b"!")
             except OSError:
                 return  # the runtime has closed
+
+    def _next_work(self) -> "tuple[_Link, events.Compute] | None":
+        try:
+            return self._work.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            return_freed_memory()
+            return self._work.get()
 
     def _finish(self, link: "_Link", event: events.Computed[Any]) -> None:
         self._unfinished -= 1
