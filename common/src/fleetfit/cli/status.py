@@ -19,7 +19,7 @@ from fleetfit.views.picture import Picture, Status
 
 _QUIET_SECONDS = 0.3  # MQTT does not mark the last retained message
 _FRAME_SECONDS = 1.0
-_REFUSED_SECONDS = 60.0  # a monitor's account may not ask when devices were last heard
+_REFUSED_SECONDS = 20.0  # a monitor's account may not ask when devices were last heard
 _BROKER_GONE = "The broker is out of reach. Trying again."
 
 
