@@ -1,0 +1,1 @@
+"""What runs in Flower's own environment. It imports nothing of fleetfit."""
