@@ -74,8 +74,9 @@ class Experiment:
         """`until_goal_or`, in seconds, ends the run early."""
         run, keep, seen = Run(), JobLog.record, {}
 
-        def record(log, finished, best):
-            keep(log, finished, best)
+        def record(log, finished):
+            keep(log, finished)
+            best = log.best
             if "features" not in seen:
                 blocks = self._test.blocks([*map(self._test.find, best.schema.columns), -1])
                 seen["features"] = np.vstack([best.schema.scaled(best.schema.raw(b)).T for b in blocks])

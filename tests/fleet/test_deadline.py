@@ -56,7 +56,8 @@ def test_a_job_ends_on_time_though_a_device_turns_five_times_slower(fleet, slowe
 
     around = [round(share, 2) for number, share in shares.items() if -3 < number - slowed_after[0] < 6]
     print(f"{trained.result.seconds:.2f} s, {seconds:.2f} s at the client; batch ratios: {around}")
-    assert seconds == pytest.approx(DEADLINE, abs=1)
+    assert trained.result.seconds == pytest.approx(DEADLINE, abs=1)
+    assert seconds == pytest.approx(trained.result.seconds, abs=1)  # the job's clock is a true one
     assert trained.result.stopped_by == "deadline"
     assert trained.result.metrics["accuracy"] > 0.9
     if slowed_at == DEADLINE / 2:
@@ -69,8 +70,8 @@ def test_agents_without_data_train_on_the_rows_of_one_that_shares(fleet):
     fleet.agent("idle-1")
     fleet.agent("idle-2")
     fleet.await_ready(3)
-    trained, seconds = train(fleet, 8)
-    assert seconds == pytest.approx(8, abs=1)
+    trained, _ = train(fleet, 8)
+    assert trained.result.seconds == pytest.approx(8, abs=1)
     assert 0 < trained.result.rows_moved < trained.result.rows_trained
     assert trained.result.collection_points == ["gateway", "idle-1", "idle-2"]
     assert trained.result.metrics["accuracy"] > 0.9

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from fleetfit.common.arrays import Floats, Rows
 from fleetfit.common.losses import LOSSES
@@ -29,7 +28,9 @@ class Network:
         self._layers = [(layer[:-1], layer[-1]) for layer in shape.layers(self.weights)]
         self._slopes = [(layer[:-1], layer[-1]) for layer in shape.layers(self._gradient)]
 
-    def gradient(self, rows: Rows, factor: float = 1.0, dropout: Generator | None = None) -> Floats:
+    def gradient(
+        self, rows: Rows, factor: float = 1.0, dropout: "np.random.Generator | None" = None
+    ) -> Floats:
         """Of the mean loss, times `factor`. The next call overwrites it. `dropout` picks what to drop."""
         inputs: list[Floats] = []
         gates: list[Any] = []  # what the ReLU and dropout multiply each input by
@@ -60,7 +61,7 @@ class Network:
         minibatches: Iterable[Rows],
         rate_per_row: float,
         penalty: Floats,
-        dropout: Generator | None = None,
+        dropout: "np.random.Generator | None" = None,
     ) -> None:
         """Steps down the mean loss + Σ penalty · w², once per minibatch; a short one counts for less."""
         # A weak penalty is applied for many steps at once, which saves passes over the weights.

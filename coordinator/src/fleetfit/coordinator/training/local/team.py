@@ -116,10 +116,10 @@ class Team:
         return weights * self._factors
 
     def lend(self) -> Steps[bool]:
-        """Lends for as long as it has trained since the last time, in growing lots. True if rows moved."""
-        if self._seconds_since_lending < 1.5 * self._lending_seconds:
+        """Lends for half as long as it has trained meanwhile, in growing lots. True if rows moved."""
+        if self._seconds_since_lending < 3 * self._lending_seconds:
             return False
-        return (yield from self._lend(self._seconds_since_lending))
+        return (yield from self._lend(self._seconds_since_lending / 2))
 
     def _lend(self, seconds: float) -> Steps[bool]:
         self._lending_seconds, self._seconds_since_lending = seconds, 0.0
