@@ -19,8 +19,8 @@ from tests.fleet.harness import Fleet, free_port
 from tests.views.browser import open_page
 
 AGENTS = 4
-JOB = {"target": "Cover_Type", "task": "classify", "solver": "dsvrg", "l2": 1e-3}
-SHORT_JOB = JOB | {"features": ["Elevation", "Slope"], "only": "pi-[01]", "l2": 1e-4}
+JOB = {"target": "Cover_Type", "task": "classify", "solver": "dsvrg", "l2": 1e-2}
+SHORT_JOB = JOB | {"features": ["Elevation", "Slope"], "only": "pi-[01]", "l2": 1e-3}
 
 
 def cpu_seconds(processes):
@@ -48,6 +48,7 @@ def one_run(fleet, address, mode):
             before = cpu_seconds([coordinator]), cpu_seconds(browser)
             result = client.train(**JOB).result
             used = cpu_seconds([coordinator]) - before[0], cpu_seconds(browser) - before[1]
+    print(f"{mode}: {result.seconds:.2f} s", file=sys.stderr)
     return result.rounds, result.seconds, *used
 
 

@@ -55,6 +55,7 @@ def test_holdup_forgets_an_earlier_plan_and_puts_an_overdue_device_first():
         (Job(state(), plan()), "Move 7 rows"),
         (Job(done(seconds=19.0), plan()), "paid off"),
         (Job(done(seconds=21.0), plan()), "No gain"),
+        (Job(done(seconds=1.0, converged=False, stopped_by="deadline"), plan()), "before converging"),
         (Job(done(), plan(after_round=4)), "Changed after round 4"),
         (Job(done(rows_moved=0), plan(moves=[], if_shared=prediction(4))), "4.0 s with --share-rows"),
     ],

@@ -109,6 +109,11 @@ def payoff(job: Job) -> Verdict:
         traffic = sum(msgspec.structs.astuple(result.bytes))
         actual = {"time": result.seconds, "traffic": traffic, "cost": result.cost}[plan.minimize]
     details = [] if actual is None else [f"Took {show(actual)}"]
+    if result and not result.converged:  # predictions are of a job that runs to its end
+        details[0] += ", and stopped before converging"
+        return Verdict(
+            f"{counted(moved, 'row')} moved" if moved else "Rows stay in place", _sentences(details)
+        )
     if plan.after_round:
         details.append(f"{counted(moved, 'row')} moved")
         return Verdict(f"Changed after round {plan.after_round:,}", _sentences(details))

@@ -49,7 +49,7 @@ function drawLines(id, rounds, lines) {
     if (!data.length) continue;
     const ink = colour(index ? "second" : "first");
     const pointRadius = data.length < 30 ? 2.5 : 0;
-    datasets.push({ label, data, show, yAxisID: field, borderColor: ink, backgroundColor: ink, borderWidth: 2, pointRadius });
+    datasets.push({ label, data, show, yAxisID: field, borderColor: ink, backgroundColor: ink, borderWidth: 2, pointRadius, clip: 4 });
     scales[field] = {
       axis: "y",
       type: "linear",
@@ -68,14 +68,16 @@ function drawRounds(rounds) {
     [scale.min, scale.max] = [10 ** low, 10 ** high];
     scale.ticks = Array.from({ length: high - low + 1 }, (_, step) => ({ value: 10 ** (low + step) }));
   };
+  const logarithmic = { type: "logarithmic", afterBuildTicks: powersOfTen };
+  const steep = rounds[0].objective > 30 * rounds.at(-1).objective && rounds.at(-1).objective > 0;
   drawLines("convergence", rounds, [
-    { field: "objective", label: "Objective", show: (value) => Number(value.toPrecision(6)) },
+    { field: "objective", label: "Objective", show: (value) => Number(value.toPrecision(6)), axis: steep && logarithmic },
     {
       field: "gradient_norm",
       label: "Gradient norm",
       show: (value) => value.toExponential(1),
       tick: (value) => value.toExponential(0),
-      axis: { type: "logarithmic", afterBuildTicks: powersOfTen },
+      axis: logarithmic,
     },
   ]);
   drawLines("pace", rounds, [
