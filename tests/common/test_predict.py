@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import fleetfit.model
 from fleetfit.cli.predict import predict
 from fleetfit.common.errors import InputError
-from fleetfit.common.model_file import model_json
+from fleetfit.common.model_file import model_json, parse_model
 from fleetfit.common.tables import Table
 from tests.common.tables.helpers import encoded, fleet
 
@@ -38,7 +38,7 @@ def run(model, content, *flags):
     return list(csv.reader(io.StringIO(result.stdout))), result.stderr
 
 
-@pytest.mark.parametrize("labels", [("no", "yes"), ("a", "b", "c")])
+@pytest.mark.parametrize("labels", [("no", "yes"), ("a", "b", "c"), (-1, 3), ("01", "02")])
 def test_every_kind_of_input_gives_scikit_learns_answer(tmp_path, labels):
     path, peer, features = fitted(tmp_path, labels)
     model = fleetfit.model.load(path)
@@ -104,6 +104,7 @@ def test_a_network_survives_the_file_and_float32_gives_the_same_bytes():
     weights = RANDOM.normal(size=shape.parameters)
     data = model_json("job", schema, shape, weights)
     assert data == model_json("job", schema, shape, weights.astype(np.float32))
+    assert (parse_model(data)[3].astype(np.float32) == weights.astype(np.float32)).all()
     scores = shape.scores(weights, encoded(snapshots, agreement)[0])[:, 0]
     expected = scores * schema.target_scale + schema.target_mean
     np.testing.assert_allclose(fleetfit.model.loads(data).predict(FRAME), expected, atol=1e-3)

@@ -38,6 +38,7 @@ def sent(columns, **options):
         ("who", [f"secret{at % 3}@example.org" for at in AT], "identifier"),
         ("note", [f"secret note {at}" if at % 40 == 0 else "ok" for at in AT], "free text"),
         ("note", [f"secret{at}" if at % 40 == 0 else "" for at in AT], "free text"),
+        ("note", ["secret", *[""] * (ROWS - 1)], "free text"),
         ("level", [f"{at % 50} %" for at in AT], "unit"),
         ("spare", [""] * ROWS, "no readings"),
     ],

@@ -5,6 +5,7 @@
 """
 
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -39,9 +40,12 @@ class Model:
         self.classes = self._schema.classes  # as the training files wrote them; empty for a quantity
 
     def predict(self, data: Data) -> NDArray[Any]:
-        """For each row the quantity, or the class as text."""
+        """For each row the quantity or the class: as text, unless all classes are plain whole numbers."""
         scores = self._all_scores(data)
-        return np.array(self.classes)[self.choices(scores)] if self.classes else self.quantities(scores)
+        if not self.classes:
+            return self.quantities(scores)
+        are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,15}", label) for label in self.classes)
+        return np.array(self.classes).astype(np.int64 if are_whole else str)[self.choices(scores)]
 
     def predict_proba(self, data: Data) -> Floats:
         """(rows, classes), in the order of `classes`."""

@@ -13,6 +13,7 @@ from fleetfit.common.shape import ModelShape
 
 _FORMAT = "fleetfit-model"
 _VERSION = 1
+_POWERS_OF_TEN = np.array([float(f"1e{exponent}") for exponent in range(-60, 61)])
 
 
 class _Head(msgspec.Struct):
@@ -59,7 +60,6 @@ def model_json(job: str, schema: Schema, shape: ModelShape, weights: Floats) -> 
             inputs, schema.means.tolist(), schema.scales.tolist(), strict=True
         )
     ]
-    short = np.array([float(f"{weight:.9g}") for weight in weights.astype(np.float32).tolist()])
     fields = {
         "format": _FORMAT,
         "version": _VERSION,
@@ -70,13 +70,22 @@ def model_json(job: str, schema: Schema, shape: ModelShape, weights: Floats) -> 
     }
     lists: dict[str, Sequence[object]] = {
         "features": features,
-        "layers": [_Layer(layer[:-1].T.tolist(), layer[-1].tolist()) for layer in shape.layers(short)],
+        "layers": [
+            _Layer(layer[:-1].T.tolist(), layer[-1].tolist()) for layer in shape.layers(_nine_digits(weights))
+        ],
     }
     lines = [f'  "{key}": {_line(value)}' for key, value in fields.items()]
     lines += [
         f'  "{key}": [\n    ' + ",\n    ".join(map(_line, items)) + "\n  ]" for key, items in lists.items()
     ]
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def _nine_digits(weights: Floats) -> Floats:
+    """Enough to tell any two float32s apart. It uses no logarithm, whose last bit depends on the machine."""
+    narrow = weights.astype(np.float32).astype(np.float64)
+    scales = _POWERS_OF_TEN[-np.searchsorted(_POWERS_OF_TEN, np.abs(narrow) * 1e-9, "right") - 1]
+    return np.asarray(np.rint(narrow * scales) / scales)
 
 
 def _line(value: object) -> str:

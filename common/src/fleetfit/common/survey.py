@@ -137,7 +137,7 @@ class Snapshot:
         categories = {}
         for at, tally in tallies.items():
             column = table.columns[places[at]]
-            if 4 * moments.texts[at] > moments.numbers[at] and _are_categories(tally, column):
+            if 4 * moments.texts[at] > moments.numbers[at] and _are_categories(tally, column, table.rows):
                 categories[places[at]] = tally.labels(column)
         return Survey(
             source_rows=self._rows,
@@ -206,7 +206,7 @@ def _holdout_runs(rows: int, share: float, seed: int) -> NDArray[np.int64]:
     return np.stack([starts, starts + np.diff(held_before)], axis=1)
 
 
-def _are_categories(tally: Tally, column: Column) -> bool:
+def _are_categories(tally: Tally, column: Column, rows: int) -> bool:
     """Rather than readings from a sensor that mostly wrote an error."""
     numbers = [code for code in tally.counts if code < cells.MISSING]
     values = np.array(numbers, np.int64).view(np.float64)
@@ -214,7 +214,7 @@ def _are_categories(tally: Tally, column: Column) -> bool:
     is_broken_sensor = len(values) and (
         all(map(cells.is_error_word, words)) or len(values) > 2 * len(words) + 8
     )
-    return not (tally.is_full or is_broken_sensor or judge_text(column))
+    return not (tally.is_full or is_broken_sensor or judge_text(column, rows))
 
 
 def _packed_row_bytes(sample: Floats) -> float:

@@ -15,6 +15,9 @@ from fleetfit.common.tables.limits import MAX_COLUMNS, MAX_LINE_BYTES
 ROW_NUMBER = "(row number)"
 ROW_NUMBER_NAME = re.compile(r"id|index|idx|row|line|record|sample|counter|n|no|nr|seq(uence)?")
 _SEPARATORS = "\t;|,"  # the comma last: it is also a decimal mark
+_UNIT = re.compile(
+    r"[\[(].*[\])]|.{0,4}[°%/].{0,4}|(?i:deg ?[cf]|ppm|lux|rpm|m?bar)|[mkhµ]?(s|V|A|Wh?|Pa|Hz|g)"
+)
 _SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 20_000
 
@@ -92,9 +95,16 @@ def _header(sample: list[tuple[int, list[str]]], separator: str, lines: Sequence
     if not wide:
         raise UnreadableError("no line names the columns of the rows below it", sample[0][0])
     first = next((index for index in wide if is_data(rows[index])), len(rows)) if usual else 0
-    above = [index for index in wide if index < first]
+    # Neither a title with more commas than the table, nor a first row without a single reading.
+    above = [
+        index
+        for index in wide
+        if index < first
+        and (index + 1 == len(rows) or not any(rows[index][width:]))
+        and (index == wide[0] or not _is_like(rows[index], body))
+    ]
     if above:
-        at = max(above, key=lambda index: (len(set(rows[index]) - {""}), _is_lower(sample, index, above)))
+        at = max(above, key=lambda index: (len(set(rows[index]) - {""}), not _has_units(rows[index]), index))
     else:
         at = wide[0]
         if usual and not _names_numbers(rows[at], body):
@@ -110,9 +120,13 @@ def _filled(row: list[str]) -> int:
     return sum(map(bool, row))
 
 
-def _is_lower(sample: list[tuple[int, list[str]]], index: int, candidates: list[int]) -> bool:
-    """Whether no empty line parts this candidate from the last one, as it would a block of settings."""
-    return sample[candidates[-1]][0] - sample[index][0] == candidates[-1] - index
+def _is_like(row: list[str], body: list[list[str]]) -> bool:
+    repeats = any(text and text == below for other in body for text, below in zip(row, other, strict=False))
+    return repeats or any(map(cells.is_error_word, row))
+
+
+def _has_units(row: list[str]) -> bool:
+    return 2 * sum(_UNIT.fullmatch(text) is not None for text in row) >= len(row)
 
 
 def _names_numbers(row: list[str], body: list[list[str]]) -> bool:
@@ -135,7 +149,7 @@ def _names_numbers(row: list[str], body: list[list[str]]) -> bool:
 def _is_units(row: list[str], body: list[list[str]]) -> bool:
     over_values = [text for text, below in zip(row, body[-1], strict=False) if _is_value(below)]
     words = {text for text in over_values if not cells.is_gap(text)}
-    return not any(map(_is_value, row)) and bool(words) and "ERR" not in words
+    return not any(map(_is_value, row)) and bool(words) and not _is_like(row, body)
 
 
 def _names(header: list[str], rows: list[list[str]], line: int, is_quoted: bool) -> list[str]:

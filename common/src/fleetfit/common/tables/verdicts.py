@@ -93,17 +93,17 @@ def judge(columns: Sequence[Column], rows: int, samples: Iterable[Floats]) -> li
         high = np.fmax(high, np.fmax.reduce(cells, axis=1))
     trends = np.array([*sums[:2], sums[2:4].max(axis=0), *sums[4:], low, high]).T.tolist()
     return [
-        _judge(column, _Trend(*trend), column.texts * sampled > trend[0] * rows)
+        _judge(column, _Trend(*trend), column.texts * sampled > trend[0] * rows, rows)
         for column, trend in zip(columns, trends, strict=True)
     ]
 
 
-def _judge(column: Column, trend: _Trend, is_text: bool) -> Verdict:
+def _judge(column: Column, trend: _Trend, is_text: bool, rows: int) -> Verdict:
     if column.name == ROW_NUMBER:
         return Verdict.UNNAMED if is_text else Verdict.COUNTER
     if re.fullmatch(r"\(column \d+\)", column.name):
         return Verdict.UNNAMED
-    if is_text and (verdict := judge_text(column)):
+    if is_text and (verdict := judge_text(column, rows)):
         return verdict
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name))).lower()
     one_way = max(trend.rises, trend.falls)
@@ -129,7 +129,7 @@ def has_units(column: Column, at_least: int) -> bool:
     return with_unit >= max(at_least, 0.9 * len(column.labels))
 
 
-def judge_text(column: Column) -> Verdict:
+def judge_text(column: Column, rows: int) -> Verdict:
     labels = list(column.labels.values())
     if 2 * column.timestamps > column.texts:
         return Verdict.TIMESTAMP
@@ -137,7 +137,8 @@ def judge_text(column: Column) -> Verdict:
         return Verdict.IDENTIFIER
     if has_units(column, 13):
         return Verdict.UNITS
-    if column.crowded or len(labels) > min(MAX_CATEGORIES, max(2, column.texts / 2)):
+    # Labels must repeat, unless there are hardly any rows.
+    if column.crowded or len(labels) > min(MAX_CATEGORIES, max(2 * (column.texts == rows), column.texts / 2)):
         return Verdict.VARIED
     # Remarks among a repeated "ok": several words, written once.
     remarks = [label for code, label in column.labels.items() if column.counts[code] == 1 and " " in label]
