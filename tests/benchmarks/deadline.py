@@ -3,7 +3,7 @@
 Twenty devices train 784-300-124-60-10 on MNIST's 60,000 training images, of which they hold a fifth out.
 Accuracy is on the 10,000 test images, which no device sees, for the model that the coordinator keeps after
 each round. The baseline is the product with --allocation equal --compression none, at the --local-steps
-with which it reaches 96% soonest. All seconds are simulated; the whole takes about 20 minutes of one core.
+with which it reaches 96% soonest. All seconds are simulated; the whole takes about 45 minutes of one core.
 """
 
 import argparse
@@ -76,13 +76,13 @@ class Experiment:
 
         def record(log, finished):
             keep(log, finished)
-            best = log.best
+            best, schema, shape = log.best, log.best.basis.schema, log.best.basis.shape
             if "features" not in seen:
-                blocks = self._test.blocks([*map(self._test.find, best.schema.columns), -1])
-                seen["features"] = np.vstack([best.schema.scaled(best.schema.raw(b)).T for b in blocks])
+                blocks = self._test.blocks([*map(self._test.find, schema.columns), -1])
+                seen["features"] = np.vstack([schema.scaled(schema.raw(b)).T for b in blocks])
             if seen.get("weights") != best.weights:
-                scores = best.shape.scores(np.frombuffer(best.weights).astype(np.float32), seen["features"])
-                digits = np.array(best.schema.classes, int)[scores.argmax(axis=1)]
+                scores = shape.scores(np.frombuffer(best.weights).astype(np.float32), seen["features"])
+                digits = np.array(schema.classes, int)[scores.argmax(axis=1)]
                 seen.update(weights=best.weights, accuracy=np.mean(digits == self._labels))
             run.curve.append((finished.elapsed, seen["accuracy"]))
             run.steps.append(finished.details["local_steps"])

@@ -14,6 +14,7 @@ from fleetfit.common.tables import Table
 from fleetfit.coordinator.training.local import team
 from fleetfit.simulation.fleet_file import DeviceSpec
 from fleetfit.simulation.virtual_fleet import VirtualFleet
+from tests.benchmarks.deadline import BASELINE, Experiment
 
 # Slow enough that small models keep them busy.
 FAST, SLOW = 0.02, 0.004
@@ -187,3 +188,11 @@ def test_a_million_parameters_travel_compressed():
     assert trained.rounds[1].bytes < 2 * 2 * 4e6 / 7
     assert trained.result.seconds <= 14
     assert accuracy(trained) > 0.7
+
+
+@pytest.mark.slow
+def test_on_the_papers_fleet_the_defaults_reach_96_percent_three_times_sooner(real_data):
+    experiment = Experiment(real_data, "federated", seed=0)
+    sooner = experiment.run(600, until_goal_or=60).to_goal
+    # The benchmark's sweep finds 6 to be the baseline's best.
+    assert experiment.run(600, until_goal_or=60, local_steps=6, **BASELINE).to_goal >= 3 * sooner < 60
