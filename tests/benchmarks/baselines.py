@@ -120,14 +120,18 @@ def best_dsvrg(problem, most_bytes):
 def _dsvrg_rounds(problem, batches, rate, most_rounds):
     """Eq. 5 and 6: one pass over the centre's rows, singly or, past 500 rows, a few at a time."""
     random = np.random.default_rng(0)
-    anchor, first_objective = np.zeros((problem.features.shape[1], problem.outputs)), None
+    anchor, objectives, norms = np.zeros((problem.features.shape[1], problem.outputs)), [], []
     shrink = 1 - 2 * rate * problem.penalty
     for rounds in range(1, most_rounds + 1):
         objective, gradient = problem.evaluate(anchor.ravel())
-        first_objective = first_objective or objective
-        if np.linalg.norm(gradient) <= TOLERANCE:
+        objectives.append(objective)
+        norms.append(min([np.linalg.norm(gradient), *norms[-1:]]))
+        if norms[-1] <= TOLERANCE:
             return rounds
-        if not objective <= 2 * first_objective:
+        # The pace tends to slacken, so a run that would be late at twice its recent pace is given up.
+        pace = math.log(norms[rounds // 3] / norms[-1]) / (rounds - rounds // 3)
+        late = rounds >= 9 and 2 * pace * (most_rounds - rounds) < math.log(norms[-1] / TOLERANCE)
+        if late or not objective <= 2 * objectives[0]:
             return None
         rows = problem.features[random.permutation(batches[rounds % len(batches)])]
         minibatch = math.ceil(len(rows) / 500)
