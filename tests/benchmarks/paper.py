@@ -21,7 +21,7 @@ from fleetfit.simulation.splits import deal
 from fleetfit.simulation.virtual_fleet import VirtualFleet
 from tests.benchmarks import datasets
 from tests.benchmarks.datasets import TARGET
-from tests.benchmarks.planner import alike, large_covtype
+from tests.benchmarks.planner import alike
 from tests.coordinator.planning.paper_tables import TABLES_V_TO_VII, TOLERANCES
 
 GAMMAS = (1, 2, 3, 4, 5, 6, 7, 9, 12, 20, 50)
@@ -119,7 +119,7 @@ def main(folder, tolerances):
     print("|---" * 9 + "|")
     mnist = datasets.mnist_zero(folder)
     for name, dataset, count, scale in (
-        ("covtype", large_covtype(folder, 7), 400, "standard"),
+        ("covtype", datasets.large_covtype(folder), 400, "standard"),
         ("mnist", replace(mnist, features=np.round(mnist.features / 255, 3)), 50, "none"),
     ):
         devices = dealt_by_class(dataset, count)

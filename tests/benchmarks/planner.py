@@ -103,10 +103,9 @@ COMBINATIONS = {
 }
 
 
-def large_covtype(folder, positive):
+def covtype_two(folder):
     whole = datasets.covtype_classes(folder, "covertype_100k.csv")
-    rows = np.random.default_rng(0).choice(len(whole.labels), 32_000, replace=False)
-    return Dataset("Covtype", whole.features[rows], (whole.labels[rows] == positive - 1).astype(int))
+    return Dataset("Covtype", whole.features[::3][:32_000], (whole.labels[::3][:32_000] == 1).astype(int))
 
 
 def four_or_nine(folder):
@@ -128,8 +127,8 @@ def task(folder, name):
     load, options = {
         "Covtype 7": (datasets.covtype_seven, {}),
         "Covtype 7, SVM": (datasets.covtype_seven, {"model": "svm"}),
-        "Covtype 7, 32,000 rows": (lambda folder: large_covtype(folder, 7), {}),
-        "Covtype 2, 32,000 rows": (lambda folder: large_covtype(folder, 2), {}),
+        "Covtype 7, 32,000 rows": (datasets.large_covtype, {}),
+        "Covtype 2, 32,000 rows": (covtype_two, {}),
         "Covtype, 7 classes": (datasets.covtype_classes, {}),
         "MNIST 0": (datasets.mnist_zero, {"l2": 0.01}),
         "MNIST 4 or 9": (four_or_nine, {}),

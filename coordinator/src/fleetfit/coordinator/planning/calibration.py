@@ -9,8 +9,8 @@ from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
 
 # Rounds taken, as a multiple of those expected, and how likely that is. Unrelated columns need very few.
-_OUTCOMES = ((0.2, 0.15), (0.6, 0.25), (1.0, 0.35), (1.6, 0.25))
-_TELLING_ROUNDS = 12  # after which it is fairly clear
+_OUTCOMES = ((0.2, 0.125), (1.0, 0.875))
+_TELLING_ROUNDS = 8  # after which these two can be told apart
 _LOOKS = (4, 8, 12, 16, 24, 32)  # after this many rounds under one plan
 _LATER_LOOKS_EVERY = 50
 _SHIFT_ROUNDS = 3
@@ -20,11 +20,11 @@ _SHIFT = 1.5
 def better_to_watch_first(fleet: Fleet, moving: Forecast, staying: Forecast) -> bool:
     """Whether some slower rounds in place cost less, on average, than a move that may prove needless."""
 
-    def gain(rounds_scale: float) -> float:
-        forecaster = Forecaster(fleet, rounds_scale)
+    def gain(rounds_scale: float, begun: bool = False) -> float:
+        forecaster = Forecaster(fleet, rounds_scale, begun)
         return forecaster.forecast(staying.batches).value - forecaster.forecast(moving.batches).value
 
-    delay = gain(_TELLING_ROUNDS / staying.rounds) - gain(0)
+    delay = gain(_TELLING_ROUNDS / staying.rounds) - gain(0, begun=True)
     return sum(chance * min(gain(scale), delay) for scale, chance in _OUTCOMES) < 0
 
 
@@ -50,5 +50,7 @@ def rounds_left(rounds: Sequence[Round], tolerance: float, expected: float) -> f
     if digits[-1] == 0:
         return 0
     slowing = 1 + 2 * digits[-1] / max(age, 8)  # the first digits come easiest
-    most = 2 * max(expected, age)  # a flat stretch may be brief
-    return min(slowing * digits[-1] / pace, most) if pace > 0 else most
+    extended = slowing * digits[-1] / pace if pace > 0 else math.inf
+    # A flat stretch may be brief, so go only half of the way beyond what was expected.
+    usual = max(expected - len(rounds), age / 2)
+    return min(extended, math.sqrt(extended * usual), 3 * usual)

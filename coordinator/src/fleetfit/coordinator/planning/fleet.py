@@ -48,7 +48,8 @@ class Fleet:
         self.immovable = self.placed - self._guests - at_home * self.shares_rows
 
         # A device streams its own rows from disk, so memory limits only what it is given.
-        fitting = _USABLE_MEMORY * self._column("memory_bytes") / (4 * (workload.shape.features + 1))
+        self.memory = self._column("memory_bytes")
+        fitting = _USABLE_MEMORY * self.memory / (4 * (workload.shape.features + 1))
         self.capacity = np.floor(np.clip(fitting, np.maximum(self.rows, self.placed), self.total))
         self.capacity[~self.online] = 0
 

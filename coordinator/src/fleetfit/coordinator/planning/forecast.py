@@ -71,18 +71,17 @@ class Forecaster:
 
     def forecast(self, batches: Integers) -> Forecast:
         fleet, options, features = self.fleet, self.workload.options, self.workload.shape.features
-        effort = expected_effort(
-            self.workload,
-            Layout.of(self.workload, batches, fleet.flops, fleet.uplink, fleet.downlink, fleet.latency),
-        )
+        measured = (fleet.flops, fleet.uplink, fleet.downlink, fleet.latency, fleet.memory)
+        effort = expected_effort(self.workload, Layout.of(self.workload, batches, *measured))
         points, rounds = int(np.count_nonzero(batches)), effort.rounds * self._rounds_scale
         sent, received = fleet.flows(batches)
         moved = float(sent.sum())
 
         move_seconds = self._move_seconds(batches, sent, received) if moved else 0.0
         round_seconds = self._gather_seconds(batches, effort) + self._step_seconds(batches, effort)
-        around = self._around_seconds(batches, received)
-        seconds = around + move_seconds + rounds * round_seconds
+        around, once = self._around_seconds(batches, received), self._first_round_extra(batches, effort)
+        seconds = around + move_seconds + once + rounds * round_seconds
+        round_seconds += once / effort.rounds
 
         round_bytes = points * (effort.down_bytes + effort.up_bytes + 2 * PACKET_BYTES)
         round_bytes += 2 * (effort.centre_bytes + PACKET_BYTES) if effort.centre_bytes else 0
@@ -94,6 +93,7 @@ class Forecaster:
         )
         flops = rounds * (effort.flops_per_row * fleet.total + effort.centre_flops)
         flops += features * (ENCODE_FLOPS_PER_VALUE * fleet.total + UNPACK_FLOPS_PER_VALUE * moved)
+        flops += 0 if self._begun else effort.sources * effort.source_flops
         cost = run_cost(options, traffic.rows + traffic.rounds, flops, len(batches), points)
 
         value = {"time": seconds, "traffic": traffic.rows + traffic.rounds, "cost": cost}[options.minimize]
@@ -156,6 +156,13 @@ class Forecaster:
             return 0.0
         exchange = self._exchange_seconds(effort.centre_bytes, effort.centre_bytes)
         return float((exchange + effort.centre_flops / self.fleet.flops)[batches > 0].mean())
+
+    def _first_round_extra(self, batches: Integers, effort: Effort) -> float:
+        """The largest batches work out their main directions."""
+        if self._begun or not effort.sources:
+            return 0.0
+        sources = np.flatnonzero(batches >= np.partition(batches, -effort.sources)[-effort.sources])
+        return float(effort.source_flops / self.fleet.flops[sources].min())
 
     def _move_seconds(self, batches: Integers, sent: Floats, received: Floats) -> float:
         fleet = self.fleet

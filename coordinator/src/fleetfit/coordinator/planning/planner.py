@@ -17,7 +17,8 @@ from fleetfit.coordinator.planning.shares import assign_shares
 from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
 
 _WORTH_MOVING = 0.01  # a smaller gain is within the forecast's error
-_WORTH_CHANGING = {"time": 0.15, "traffic": 0.05, "cost": 0.05}  # timings are noisy; counts are not
+_WORTH_CHANGING = 0.05
+_BEYOND_NOISE = 0.15  # of timings, for a change that was not foreseen
 _RESTART_ROUNDS = 1
 _PLANNING_SECONDS = 0.2  # with less than this to go, planning would cost more than it could save
 _SKEW_WEIGHT = 4
@@ -89,7 +90,7 @@ def replan(
     forecaster, best = min(
         ((each, best_forecast(each)) for each in forecasters), key=lambda pair: pair[1].rank()
     )
-    margin = _WORTH_MOVING if current.summary.calibrating else _WORTH_CHANGING[options.minimize]
+    margin = _WORTH_CHANGING if options.minimize != "time" or current.summary.calibrating else _BEYOND_NOISE
     if best.value > (1 - margin) * staying.value:
         return None
     return _plan(forecaster, best)
