@@ -13,8 +13,7 @@ from tests.benchmarks.race.tuning import BEST
 
 _SETTLING_SECONDS, _IDLE_SECONDS = 10, 60
 _FEW_ROUNDS = {Legacy: 500, Deployment: 3}
-_UNHURRIED_SECONDS = 180
-_EASY_SECONDS, _HARD_SECONDS = 8, 45  # after which FedAvg is stopped
+_EASY_ROUNDS, _HARD_ROUNDS = 30, 300  # after which FedAvg is stopped
 
 
 def idle(problem, data, kinds):
@@ -46,7 +45,7 @@ def trivial(problem, data, kinds):
                 # Small jobs are short, so there are several.
                 runs = [racer.train() for _ in range(10)]
             else:
-                runs = [racer.train({}, _UNHURRIED_SECONDS, _FEW_ROUNDS[kind])]
+                runs = [racer.train({}, _FEW_ROUNDS[kind])]
         # The first round is left out, since it carries the set-up.
         rounds[kind] = Figure(1e3 * np.median(np.concatenate([np.diff(run.seconds[1:]) for run in runs])))
         gathered = [seconds for run in runs for seconds in run.gathers]
@@ -58,7 +57,7 @@ def trivial(problem, data, kinds):
 
 
 def training(problem, data, kinds, link):
-    """The deployment runtime is timed for a few rounds. It needs as many as legacy, and up to an hour."""
+    """The deployment runtime is timed for a few rounds. It would need as many as legacy."""
     rows, runs = [], {}
     for penalty, l2 in PENALTIES.items():
         optimum = problem.optimum(penalty)
@@ -67,10 +66,12 @@ def training(problem, data, kinds, link):
         assert abs(runs[Fleetfit].objectives[-1] / optimum - 1) < 1e-3, "they solve different problems"
         settings = BEST[penalty, link] | {"l2": problem.l2(penalty)}
         with Legacy(problem, data, link) as racer:
-            runs[Legacy] = racer.train(settings, _EASY_SECONDS if l2 else _HARD_SECONDS, penalty=penalty)
+            runs[Legacy] = racer.train(settings, _EASY_ROUNDS if l2 else _HARD_ROUNDS, penalty)
         if Deployment in kinds and Deployment not in runs:
             with Deployment(problem, data, link) as racer:
-                runs[Deployment] = racer.train(settings, _UNHURRIED_SECONDS, _FEW_ROUNDS[Deployment])
+                runs[Deployment] = racer.train(settings, _FEW_ROUNDS[Deployment], penalty)
+            begun = runs[Deployment].objectives
+            np.testing.assert_allclose(begun, runs[Legacy].objectives[: len(begun)], rtol=0.01)
         times = _until_near(optimum, runs, lambda run: run.seconds)
         rows.append(Row(f"Time to within 1%, {link}, {penalty}", "s", times, share=0.2))
         if link != "loopback":
@@ -80,9 +81,18 @@ def training(problem, data, kinds, link):
             peaks = {kind: Figure(run.peak_mib) for kind, run in runs.items()}
             rows.insert(0, Row("Peak resident memory", "MiB", peaks, share=0.5))
         elif l2 is None:
-            each = {kind: Figure(_per_round(_kilobytes(run))) for kind, run in runs.items()}
-            rows.insert(0, Row("Bytes per round and device", "KB", each, most=2.5))
+            rows[:0] = _round_traffic(runs)
     return rows
+
+
+def _round_traffic(runs):
+    """The two differ where fleetfit finds that sending a Hessian will save time."""
+    median = {kind: Figure(np.median(np.diff(_kilobytes(run)[1:]))) for kind, run in runs.items()}
+    mean = {kind: Figure(_per_round(_kilobytes(run))) for kind, run in runs.items()}
+    return [
+        Row("Bytes per round and device, median", "KB", median, most=2.5),
+        Row("Bytes per round and device, mean", "KB", mean, most=2.5),
+    ]
 
 
 def _kilobytes(run):

@@ -113,15 +113,13 @@ class Fleetfit(_Racer):
 class _Flower(_Racer):
     sampling_period = None  # a process that lasts keeps its own high-water mark
 
-    def train(self, settings, seconds, rounds=10**6, penalty=None):
+    def train(self, settings, rounds, penalty=None):
         """Without settings, the rounds do no work."""
-        (self._folder / "partial.json").write_text(
-            json.dumps({"settings": settings, "seconds": seconds, "rounds": rounds})
-        )
+        (self._folder / "partial.json").write_text(json.dumps({"settings": settings, "rounds": rounds}))
         (self._folder / "partial.json").replace(self._folder / "order.json")
         with PeakMemory(self.devices, self.sampling_period) as peak:
             self._submit()
-            eventually((self._folder / "rounds.npz").exists, seconds + 120, f"{self.name}'s rounds")
+            eventually((self._folder / "rounds.npz").exists, 600, f"{self.name}'s rounds")
         with np.load(self._folder / "rounds.npz") as saved:
             parts = np.array_split(saved["weights"], 1 + len(saved["weights"]) // 200) if penalty else ()
             objectives = [value for part in parts for value in self._problem.objectives(part, penalty)]
