@@ -141,14 +141,15 @@ def show(mode, deadline, name, run):
 
 def plot(runs_by_mode, path):
     with picture(path, 4 * len(runs_by_mode), 3.6) as figure:
-        panels = figure.subplots(1, len(runs_by_mode), sharey=True, squeeze=False)[0]
+        panels = figure.subplots(1, len(runs_by_mode), sharex=True, sharey=True, squeeze=False)[0]
         for axes, (mode, runs) in zip(panels, runs_by_mode.items(), strict=True):
             axes.axhline(100 * GOAL, color=GREY, linewidth=0.8, linestyle=":")
             for name, colour in (("defaults", BLUE), ("bound alone", GREEN), ("baseline", ORANGE)):
                 seconds, accuracy = np.array(runs[name].curve).T
                 axes.plot(seconds, 100 * accuracy, ".-", color=colour, markersize=4, label=name)
-            axes.set(title=mode, xscale="log", xlabel="simulated seconds", ylim=(88, 98.5))
+            axes.set(title=mode, xscale="log", xlabel="simulated seconds", ylim=(88, 99))
             axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
         panels[0].set_ylabel("test accuracy, %")
         panels[0].legend(frameon=False, loc="lower right")
 
