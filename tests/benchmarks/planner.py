@@ -5,6 +5,7 @@
 The planner's constants were set on the tuned combinations only.
 """
 
+import logging
 import sys
 import time
 from dataclasses import replace
@@ -156,7 +157,7 @@ def compare(folder, half):
         swept = run_sweep(folder, name, fleet, split, minimize)
         overheads.append(max(swept.overhead, 0))  # beating the sweep makes up for no miss
         counts = f"{swept.best.collection_points} | {swept.own.collection_points}"
-        print(f"| {name} | {fleet} | {minimize} | {counts} | {swept.overhead:.1%} |", flush=True)
+        print(f"| {name} | {fleet} | {minimize} | {counts} | {swept.overhead:z.1%} |", flush=True)
     print(f"\n{half}: mean {np.mean(overheads):.1%}, worst {max(overheads):.1%}")
 
 
@@ -192,6 +193,7 @@ def targets(folder):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # of devices whose rows all lack the target
     for part in sys.argv[2:] or [*COMBINATIONS, "targets"]:
         if part == "targets":
             targets(Path(sys.argv[1]))

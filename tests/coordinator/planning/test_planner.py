@@ -148,3 +148,9 @@ def test_overlapping_copies_give_valid_plans():
             for owner in devices * 3
         ]
         check(plan_job(devices, workload(), held), devices, workload())
+
+
+def test_a_near_deadline_is_not_spent_on_moving_rows():
+    pair = [device("a", 50_000, gflops=0.1, mbit=1), device("b", 0, gflops=8, mbit=100)]
+    assert plan_job(pair, workload()).summary.predicted.move_seconds > 40
+    assert plan_job(pair, workload(deadline=40)).summary.predicted.move_seconds < 40

@@ -71,3 +71,14 @@ def test_noisy_timings_change_no_plan():
     for _ in range(20):
         noisy = [replace(each, flops=each.flops * random.uniform(0.88, 1.12)) for each in EVEN]
         assert replan(noisy, JOB, current, [], history(16, total=2000)) is None
+
+
+def test_a_close_call_starts_in_place_and_moves_only_if_the_job_proves_long():
+    job = workload(784, 1, minimize="traffic")
+    fleets = ([device(f"d{i:02}", rows) for i in range(20)] for rows in range(300, 1500, 20))
+    devices = next(fleet for fleet in fleets if plan_job(fleet, job).summary.calibrating)
+    current = plan_job(devices, job)
+    expected = current.summary.predicted.rounds
+    assert current.summary.moves == []
+    assert replan(devices, job, current, [], history(8, total=expected / 5)) is None
+    assert replan(devices, job, current, [], history(8, total=2 * expected)).summary.moves
