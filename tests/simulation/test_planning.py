@@ -79,7 +79,8 @@ def test_simulate_prints_the_sweep_and_repeats_exactly(tmp_path):
     assert "planned: " in first.stderr
 
 
-def test_a_device_that_slows_down_mid_job_is_relieved_and_the_job_ends_sooner():
+@pytest.mark.parametrize("part", ["speed", "link"])
+def test_a_device_that_slows_down_mid_job_is_relieved_and_the_job_ends_sooner(part):
     columns, options = long_job(6000)
 
     def train(share_rows):
@@ -88,7 +89,8 @@ def test_a_device_that_slows_down_mid_job_is_relieved_and_the_job_ends_sooner():
 
         def slow_down(update):
             if isinstance(update, Round) and update.round == 5:
-                fleet.hosts["a"].cpu.rate /= 8
+                fleet.hosts["a"].cpu.rate /= 8 if part == "speed" else 1
+                fleet.hosts["a"].latency *= 100 if part == "link" else 1
 
         return fleet.train(options, slow_down)
 

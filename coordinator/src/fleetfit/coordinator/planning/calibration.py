@@ -1,12 +1,14 @@
-"""How many rounds a job takes is the planner's great unknown. The job's own rounds narrow it down."""
+"""What a job's own rounds say about the rest of it: above all, how many more there will be."""
 
 import math
 from collections.abc import Sequence
-from statistics import median
+from dataclasses import replace
+from statistics import median, median_low
 
 from fleetfit.common.public import Round
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
+from fleetfit.coordinator.planning.types import Device
 
 # Rounds taken, as a multiple of those expected, and how likely that is. Unrelated columns need very few.
 _OUTCOMES = ((0.2, 0.125), (1.0, 0.875))
@@ -15,6 +17,7 @@ _LOOKS = (4, 8, 12, 16, 24, 32)  # after this many rounds under one plan
 _LATER_LOOKS_EVERY = 50
 _SHIFT_ROUNDS = 3
 _SHIFT = 1.5
+_JITTER_SECONDS = 0.01
 
 
 def better_to_watch_first(fleet: Fleet, moving: Forecast, staying: Forecast) -> bool:
@@ -54,3 +57,34 @@ def rounds_left(rounds: Sequence[Round], tolerance: float, expected: float) -> f
     # A flat stretch may be brief, so go only half of the way beyond what was expected.
     usual = max(expected - len(rounds), age / 2)
     return min(extended, math.sqrt(extended * usual), 3 * usual)
+
+
+def with_links_as_seen(fleet: Fleet, rounds: Sequence[Round]) -> list[Device]:
+    """The devices, with a slower link for each whose messages keep taking far longer than measured.
+
+    Small messages do not tell rate from latency, so both get the blame.
+    """
+    forecaster = Forecaster(fleet)
+    expected = forecaster.fixed_seconds(forecaster.forecast(fleet.placed.astype(int)).effort)
+    latest = rounds[-_SHIFT_ROUNDS:]
+    seen = {
+        name: min(each.devices[name].transfer for each in latest)
+        for name in fleet.names
+        if all(name in each.devices for each in latest)
+    }
+    # A delay that most devices share arises at the gateway.
+    common = max(median_low([seen[name] - expected[fleet.index[name]] for name in seen] or [0]), 0)
+
+    def as_seen(device: Device, usual: float) -> Device:
+        seconds = seen.get(device.name, 0) - common
+        if seconds < _SHIFT * usual + _JITTER_SECONDS:
+            return device
+        factor = seconds / usual
+        return replace(
+            device,
+            uplink_bytes=device.uplink_bytes / factor,
+            downlink_bytes=device.downlink_bytes / factor,
+            latency=device.latency * factor,
+        )
+
+    return list(map(as_seen, fleet.devices, expected.tolist()))

@@ -17,6 +17,7 @@ from fleetfit.coordinator.training.effort import PACKET_BYTES, Effort, Layout, e
 _SETUP_BYTES, _SETUP_BYTES_PER_FEATURE = 1400, 25  # per device: the survey, the columns and the metrics
 _SENDER_BYTES = 150  # orders and receipts
 _PARCEL_VALUES = 2 * BLOCK_CELLS
+_LOCAL_SGD_ROUNDS = 20
 _ALIKE = 0.95
 
 
@@ -71,8 +72,7 @@ class Forecaster:
 
     def forecast(self, batches: Integers) -> Forecast:
         fleet, options, features = self.fleet, self.workload.options, self.workload.shape.features
-        measured = (fleet.flops, fleet.uplink, fleet.downlink, fleet.latency, fleet.memory)
-        effort = expected_effort(self.workload, Layout.of(self.workload, batches, *measured))
+        effort = self._effort(batches)
         points, rounds = int(np.count_nonzero(batches)), effort.rounds * self._rounds_scale
         sent, received = fleet.flows(batches)
         moved = float(sent.sum())
@@ -126,6 +126,14 @@ class Forecaster:
             "the centre's step": rounds * self._step_seconds(batches, effort),
         }
         return max(parts, key=lambda text: parts[text])
+
+    def _effort(self, batches: Integers) -> Effort:
+        fleet, shape = self.fleet, self.workload.shape
+        if self.workload.options.chosen_solver == "local-sgd":  # it settles its work only as it goes
+            message = shape.parameters * (4 if self.workload.options.compression == "none" else 1)
+            return Effort(_LOCAL_SGD_ROUNDS, message, message, shape.gradient_flops)
+        measured = (fleet.flops, fleet.uplink, fleet.downlink, fleet.latency, fleet.memory)
+        return expected_effort(self.workload, Layout.of(self.workload, batches, *measured))
 
     def _slowest(self, seconds: Floats) -> str:
         others = np.count_nonzero(seconds >= _ALIKE * seconds.max()) - 1

@@ -9,7 +9,12 @@ import numpy as np
 
 from fleetfit.common.arrays import Integers
 from fleetfit.common.public import JobPlan, Move, Prediction, Round
-from fleetfit.coordinator.planning.calibration import better_to_watch_first, rounds_left, worth_a_look
+from fleetfit.coordinator.planning.calibration import (
+    better_to_watch_first,
+    rounds_left,
+    with_links_as_seen,
+    worth_a_look,
+)
 from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
 from fleetfit.coordinator.planning.search import best_forecast
@@ -27,10 +32,15 @@ _SKEW_WEIGHT = 4
 def plan_job(devices: Sequence[Device], workload: Workload, held: Sequence[Share] = ()) -> Plan:
     """`held` lists copies of rows on devices other than their owner. An offline owner has no FLOPs."""
     options = workload.options
+    if options.chosen_solver == "local-sgd":  # it places rows itself, and starts from their owners
+        offline = {device.name for device in devices if not device.flops}
+        held = [share for share in held if share.owner in offline]
     forecaster = Forecaster(Fleet(devices, workload, held))
     unmoved = forecaster.forecast(forecaster.fleet.placed.astype(np.int64))
     if options.chosen_solver == "local-sgd":
-        return _plan(forecaster, unmoved)
+        if options.deadline:
+            forecaster = Forecaster(forecaster.fleet, options.deadline / unmoved.seconds)
+        return _plan(forecaster, forecaster.forecast(unmoved.batches))
 
     best, calibrating = best_forecast(forecaster), False
     if options.allocation == "adaptive" and options.collection_points in (None, unmoved.points):
@@ -64,19 +74,16 @@ def replan(
         return None
     left = rounds_left(rounds, options.tolerance, current.summary.predicted.rounds)
     ends_soon = options.minimize == "time" and left * rounds[-1].seconds < _PLANNING_SECONDS
-    if (
-        ends_soon
-        or left <= 2 * _RESTART_ROUNDS
-        or not any(each.shares_rows and each.rows for each in devices)
-    ):
+    can_move = any(device.shares_rows and device.rows for device in devices)
+    if ends_soon or left <= 2 * _RESTART_ROUNDS or not can_move:
         return None
     # The job may have had to give up its count of points when it lost a device.
     count = options.collection_points and len(current.summary.batches)
     deadline = options.deadline and max(options.deadline - rounds[-1].elapsed, 1e-3)
-    workload = replace(
-        workload, options=msgspec.structs.replace(options, collection_points=count, deadline=deadline)
-    )
+    options = msgspec.structs.replace(options, collection_points=count, deadline=deadline)
+    workload = replace(workload, options=options)
 
+    devices = with_links_as_seen(Fleet(devices, workload, current.shares), rounds)
     fleet = Fleet(devices, workload, current.shares)
     expected = Forecaster(fleet).forecast(fleet.placed.astype(np.int64))
     staying = Forecaster(fleet, left / expected.rounds, begun=True).forecast(expected.batches)
@@ -84,12 +91,9 @@ def replan(
     # Copies from earlier plans make some other layouts cheap.
     with_copies = Fleet(devices, workload, held)
     starts = [fleet] if with_copies.shares == fleet.shares else [fleet, with_copies]
-    forecasters = [
-        Forecaster(start, (left + _RESTART_ROUNDS) / expected.rounds, begun=True) for start in starts
-    ]
-    forecaster, best = min(
-        ((each, best_forecast(each)) for each in forecasters), key=lambda pair: pair[1].rank()
-    )
+    forecasters = [Forecaster(each, (left + _RESTART_ROUNDS) / expected.rounds, True) for each in starts]
+    bests = {forecaster: best_forecast(forecaster) for forecaster in forecasters}
+    forecaster, best = min(bests.items(), key=lambda pair: pair[1].rank())
     margin = _WORTH_CHANGING if options.minimize != "time" or current.summary.calibrating else _BEYOND_NOISE
     if best.value > (1 - margin) * staying.value:
         return None
@@ -105,27 +109,21 @@ def _if_shared(devices: Sequence[Device], workload: Workload, held: Sequence[Sha
 
 def _centre(fleet: Fleet, batches: Integers) -> int:
     """Its rows stand in for everyone's, so they should be many, in a mix of classes like the fleet's."""
-    skew = (
-        np.abs(fleet.class_mix - fleet.pooled_mix).sum(axis=1)
-        * fleet.rows
-        / np.maximum(batches, 1).clip(fleet.rows)
-    )
+    own_share = fleet.rows / np.maximum(np.maximum(batches, fleet.rows), 1)
+    skew = own_share * np.abs(fleet.class_mix - fleet.pooled_mix).sum(axis=1)
     return int(np.argmax(batches / (1 + _SKEW_WEIGHT * skew)))
 
 
 def _plan(forecaster: Forecaster, forecast: Forecast) -> Plan:
     fleet = forecaster.fleet
-    fixed = (
-        [_centre(fleet, forecast.batches)] if fleet.workload.options.chosen_solver == "accelerated" else []
-    )
-    settled, moved = assign_shares(
-        fleet, forecast.batches, fixed or np.flatnonzero(forecast.batches).tolist()
-    )
+    rotates = fleet.workload.options.chosen_solver != "accelerated"
+    centres = np.flatnonzero(forecast.batches).tolist() if rotates else [_centre(fleet, forecast.batches)]
+    settled, moved = assign_shares(fleet, forecast.batches, centres)
     moves = Counter[tuple[str, str]]()
     for share in moved:
         moves[share.owner, share.holder] += share.rows
     batches = {name: rows for name, rows in zip(fleet.names, forecast.batches.tolist(), strict=True) if rows}
-    centre = fleet.names[fixed[0]] if fixed else None
+    centre = None if rotates else fleet.names[centres[0]]
     summary = JobPlan(
         minimize=fleet.workload.options.minimize,
         collection_points=list(batches),
