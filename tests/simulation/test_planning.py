@@ -96,6 +96,7 @@ def test_a_device_that_slows_down_mid_job_is_relieved_and_the_job_ends_sooner(pa
 
     relieved, stuck = train(True), train(False)
     assert relieved.plan.batches.get("a", 0) < 500
+    assert relieved.plan.after_round < 20, "the plan keeps changing"
     assert relieved.result.seconds < 0.6 * stuck.result.seconds
     assert relieved.result.objective == pytest.approx(stuck.result.objective, rel=1e-5)
 

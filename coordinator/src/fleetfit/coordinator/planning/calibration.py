@@ -1,7 +1,7 @@
 """What a job's own rounds say about the rest of it: above all, how many more there will be."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median, median_low
 
@@ -55,36 +55,33 @@ def rounds_left(rounds: Sequence[Round], tolerance: float, expected: float) -> f
     slowing = 1 + 2 * digits[-1] / max(age, 8)  # the first digits come easiest
     extended = slowing * digits[-1] / pace if pace > 0 else math.inf
     # A flat stretch may be brief, so go only half of the way beyond what was expected.
-    usual = max(expected - len(rounds), age / 2)
+    usual = max(expected - age, age / 2)
     return min(extended, math.sqrt(extended * usual), 3 * usual)
 
 
-def with_links_as_seen(fleet: Fleet, rounds: Sequence[Round]) -> list[Device]:
-    """The devices, with a slower link for each whose messages keep taking far longer than measured.
+def slow_links(fleet: Fleet, rounds: Sequence[Round], known: Mapping[str, float]) -> dict[str, float]:
+    """How many times longer than measured a device's messages keep taking, where that is far longer.
 
-    Small messages do not tell rate from latency, so both get the blame.
+    What is `known` of a device stands while it is out of the rounds, or it would be taken back at once.
     """
     forecaster = Forecaster(fleet)
-    expected = forecaster.fixed_seconds(forecaster.forecast(fleet.placed.astype(int)).effort)
+    usual = forecaster.fixed_seconds(forecaster.forecast(fleet.placed.astype(int)).effort).tolist()
     latest = rounds[-_SHIFT_ROUNDS:]
-    seen = {
-        name: min(each.devices[name].transfer for each in latest)
-        for name in fleet.names
+    timed = {
+        name: (min(each.devices[name].transfer for each in latest), expected)
+        for name, expected in zip(fleet.names, usual, strict=True)
         if all(name in each.devices for each in latest)
     }
     # A delay that most devices share arises at the gateway.
-    common = max(median_low([seen[name] - expected[fleet.index[name]] for name in seen] or [0]), 0)
+    common = max(median_low([seen - expected for seen, expected in timed.values()] or [0]), 0)
+    return {name: factor for name, factor in known.items() if name not in timed} | {
+        name: (seen - common) / expected
+        for name, (seen, expected) in timed.items()
+        if seen - common > _SHIFT * expected + _JITTER_SECONDS
+    }
 
-    def as_seen(device: Device, usual: float) -> Device:
-        seconds = seen.get(device.name, 0) - common
-        if seconds < _SHIFT * usual + _JITTER_SECONDS:
-            return device
-        factor = seconds / usual
-        return replace(
-            device,
-            uplink_bytes=device.uplink_bytes / factor,
-            downlink_bytes=device.downlink_bytes / factor,
-            latency=device.latency * factor,
-        )
 
-    return list(map(as_seen, fleet.devices, expected.tolist()))
+def with_slower_link(device: Device, factor: float) -> Device:
+    """Small messages do not tell rate from latency, so both get the blame."""
+    uplink, downlink = device.uplink_bytes / factor, device.downlink_bytes / factor
+    return replace(device, uplink_bytes=uplink, downlink_bytes=downlink, latency=device.latency * factor)

@@ -12,7 +12,8 @@ from fleetfit.common.public import JobPlan, Move, Prediction, Round
 from fleetfit.coordinator.planning.calibration import (
     better_to_watch_first,
     rounds_left,
-    with_links_as_seen,
+    slow_links,
+    with_slower_link,
     worth_a_look,
 )
 from fleetfit.coordinator.planning.fleet import Fleet
@@ -55,7 +56,7 @@ def plan_job(devices: Sequence[Device], workload: Workload, held: Sequence[Share
         if_shared=_if_shared(devices, workload, held),
         calibrating=calibrating,
     )
-    return replace(plan, summary=summary)
+    return replace(plan, summary=summary, expected_rounds=best.rounds)
 
 
 def replan(
@@ -72,7 +73,7 @@ def replan(
     options = workload.options
     if options.chosen_solver == "local-sgd" or options.allocation == "equal" or not worth_a_look(rounds):
         return None
-    left = rounds_left(rounds, options.tolerance, current.summary.predicted.rounds)
+    left = rounds_left(rounds, options.tolerance, current.expected_rounds)
     ends_soon = options.minimize == "time" and left * rounds[-1].seconds < _PLANNING_SECONDS
     can_move = any(device.shares_rows and device.rows for device in devices)
     if ends_soon or left <= 2 * _RESTART_ROUNDS or not can_move:
@@ -83,7 +84,8 @@ def replan(
     options = msgspec.structs.replace(options, collection_points=count, deadline=deadline)
     workload = replace(workload, options=options)
 
-    devices = with_links_as_seen(Fleet(devices, workload, current.shares), rounds)
+    slow = slow_links(Fleet(devices, workload, current.shares), rounds, current.slow_links)
+    devices = [with_slower_link(each, slow[each.name]) if each.name in slow else each for each in devices]
     fleet = Fleet(devices, workload, current.shares)
     expected = Forecaster(fleet).forecast(fleet.placed.astype(np.int64))
     staying = Forecaster(fleet, left / expected.rounds, begun=True).forecast(expected.batches)
@@ -97,7 +99,7 @@ def replan(
     margin = _WORTH_CHANGING if options.minimize != "time" or current.summary.calibrating else _BEYOND_NOISE
     if best.value > (1 - margin) * staying.value:
         return None
-    return _plan(forecaster, best)
+    return replace(_plan(forecaster, best), expected_rounds=current.expected_rounds, slow_links=slow)
 
 
 def _if_shared(devices: Sequence[Device], workload: Workload, held: Sequence[Share]) -> Prediction | None:

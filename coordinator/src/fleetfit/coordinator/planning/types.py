@@ -1,6 +1,7 @@
 """What the planner takes and gives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from fleetfit.common.options import JobOptions
 from fleetfit.common.public import JobPlan
@@ -51,3 +52,6 @@ class Plan:
     shares: tuple[Share, ...]  # every training row is in exactly one
     centre: str | None
     summary: JobPlan
+    # What the planner remembers from one plan to the next.
+    expected_rounds: float = 0.0  # of the whole job, before it began
+    slow_links: Mapping[str, float] = field(default_factory=dict)  # by what factor
