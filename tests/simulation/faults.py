@@ -20,6 +20,7 @@ class FaultyNetwork(Network):
         self.published = []
         self._dead = set()
         self._frozen = {}
+        self._wills = {}
 
     def attach(self, host):
         self.hosts[host.node] = host
@@ -73,7 +74,7 @@ class FaultyNetwork(Network):
     def _hang_up(self, host, will):
         for hosts in self.subscribers.values():
             hosts.pop(host, None)
-        if will and host not in self._dead and host.node.connected and (last_words := host.node.will()):
+        if will and host not in self._dead and host.node.connected and (last_words := self._wills[host]):
             # Behind whatever it has sent already.
             self.at(max(self.now, host.uplink.free_at) + 1.01 * host.latency, self.route, last_words)
         self.dispatch(host, events.Disconnected())
@@ -84,6 +85,7 @@ class FaultyNetwork(Network):
         if not self.broker_up or host in self._frozen:
             self.at(self.now + self.random.uniform(0.5, 4), self._connect, host)
         elif not host.node.connected:
+            self._wills[host] = host.node.will()
             self.dispatch(host, events.Connected())
 
 

@@ -67,6 +67,10 @@ def run_schedule(seed):
     for name in frames.keys() - {*counted, *result.missing_devices}:
         assert any(name in note for note in result.notes), f"nothing says that {name} is left out"
     assert_pooled(trained.model, [frames[name] for name in counted], l2=0.01)
+    fleet.wait(200)
+    for name, host in fleet.hosts.items():
+        if name in counted and fleet.network.works(host):
+            assert fleet.machines[name].model == (job, trained.model_json)
     return "whole" if len(counted) == count else "partial"
 
 

@@ -253,3 +253,77 @@ def test_a_full_disk_on_a_collection_point_leaves_the_rows_at_home(monkeypatch):
     trained = train(FaultyFleet(FRAMES, share_rows=True), collection_points=1)
     assert any("disk is full" in note for note in trained.result.notes)
     assert_pooled(trained.model, without())
+
+
+@pytest.mark.parametrize("extra", [{}, {"new_column": np.arange(30_000) % 7}], ids=["same", "other columns"])
+def test_a_result_claims_no_rows_that_came_too_late_to_be_trained_on(extra):
+    fleet = FaultyFleet(FRAMES | {"late": readings(30_000, 9).assign(**extra)}, gflops=1e-4)
+    fleet.kill("late")
+    fleet.wait(5)
+    result = train(fleet, lambda: fleet.start_agent("late"), deadline=15.0, solver="local-sgd").result
+    assert (result.rows_trained, result.missing_devices) == (1200, ["late"])
+
+
+def test_a_deadline_job_that_resumes_without_its_devices_returns_its_checkpoint():
+    fleet = FaultyFleet(FRAMES, gflops=1e-5)
+
+    def fail():
+        fleet.kill("pi-1")
+        fleet.after(0.1, fleet.restart_coordinator, 1)
+
+    result = train(fleet, fail, deadline=60.0, min_devices=4).result
+    assert (result.stopped_by, result.rows_trained) == ("deadline", 1200)
+
+
+def test_a_job_waits_for_the_only_device_with_a_class():
+    frames = {name: frame.assign(alarm=0) for name, frame in FRAMES.items()} | {"pi-1": FRAMES["pi-1"]}
+    fleet = FaultyFleet(frames)
+    assert_pooled(train(fleet, lambda: fleet.kill("pi-1", back_after=20)).model, list(frames.values()))
+    with pytest.raises(FleetfitError, match="too few devices remain without pi-1"):
+        train(fleet, lambda: fleet.kill("pi-1"))
+
+
+def test_a_newcomer_cannot_turn_a_classifier_into_a_regression():
+    fleet = FaultyFleet(FRAMES | {"odd": readings(300, 9).assign(alarm=np.linspace(0, 1, 300))}, gflops=1e-4)
+    fleet.kill("odd")
+    fleet.wait(5)
+    trained = train(fleet, lambda: fleet.start_agent("odd"))
+    assert trained.result.missing_devices == ["odd"]
+    assert_pooled(trained.model, without())
+
+
+@pytest.mark.parametrize("rows", [0, 8])
+def test_a_device_that_returns_without_its_rows_is_missing(rows):
+    fleet = FaultyFleet(FRAMES, gflops=1e-5)
+
+    def rotate():
+        fleet.machines["pi-1"].table = fleet.machines["pi-1"].table.take(np.arange(rows))
+        fleet.kill("pi-1", back_after=1)
+
+    trained = train(fleet, rotate)
+    assert trained.result.missing_devices == ["pi-1"]
+    assert_pooled(trained.model, without("pi-1"))
+
+
+def test_devices_that_took_part_are_sent_no_model_file():
+    fleet = FaultyFleet(FRAMES)
+    for _ in range(2):
+        train(fleet)
+        fleet.wait(60)
+    orders = [
+        wire.decode(m.payload, control.TO_DEVICE) for m in fleet.network.published if "/task/" in m.topic
+    ]
+    assert orders and not any(isinstance(order, control.Deliver) for order in orders)
+
+
+def test_a_job_that_could_not_be_saved_resumes_after_a_restart(monkeypatch):
+    def full(*_):
+        raise FleetfitError("the gateway's disk is full")
+
+    fleet = FaultyFleet(FRAMES, gflops=1e-5)
+    with pytest.raises(FleetfitError, match="disk is full"):
+        train(fleet, lambda: monkeypatch.setattr("fleetfit.coordinator.store.Store.save", full))
+    monkeypatch.undo()
+    fleet.restart_coordinator(1)
+    fleet.wait(3)
+    assert_pooled(fleet.client.follow(fleet.client.jobs()[0].job).model, without())

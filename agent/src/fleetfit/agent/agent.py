@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from fleetfit.agent.job_work import JobWork
 from fleetfit.agent.machine import Machine
-from fleetfit.agent.self_report import SelfReport
+from fleetfit.agent.self_report import SelfReport, model_fields
 from fleetfit.agent.shipment import Shipment, parcels
 from fleetfit.common import control, wire
 from fleetfit.common.control import Reply, ReplyBody, Task
@@ -197,7 +198,7 @@ class Agent(Node):
         answer: Callable[[Computed[ReplyBody]], None],
         done: Computed[ReplyBody],
     ) -> None:
-        def finish(**changes: str) -> None:
+        def finish(**changes: Any) -> None:
             if self._job and self._job.work is work:
                 self._release(**changes)
             answer(done)
@@ -210,16 +211,20 @@ class Agent(Node):
     def _store(self, job: str, model: Callable[[], bytes], then: Callable[..., None]) -> None:
         """Calls `then` with what has changed in the device's state."""
 
-        def on_stored(done: Computed[None]) -> None:
+        def store() -> dict[str, Any]:
+            self._machine.store_model(job, content := model())
+            log.info("stored the model of job %s", job)
+            return model_fields(job, content)
+
+        def on_stored(done: Computed[dict[str, Any]]) -> None:
             if isinstance(done.value, Exception):
                 then(error=f"could not store the model: {explain(done.value)}")
             else:
-                log.info("stored the model of job %s", job)
-                then(model=job)
+                then(**done.value)
 
-        self.do(lambda: self._machine.store_model(job, model()), on_stored)
+        self.do(store, on_stored)
 
-    def _release(self, **changes: str) -> None:
+    def _release(self, **changes: Any) -> None:
         """Deletes the job's rows."""
         if self._job:
             if self._job.shipment:
@@ -235,7 +240,7 @@ class Agent(Node):
                 self._release()
             else:
                 self._watching_silence = True
-                self.after(_ABANDONED_SECONDS, self._release_if_abandoned)
+                self.after(_ABANDONED_SECONDS / 20, self._release_if_abandoned)
 
     def _send_rows(self, session: _Session, work: JobWork, request: control.SendRows) -> None:
         reply = partial(self._reply, session, session.serial)

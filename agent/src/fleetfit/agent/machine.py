@@ -26,7 +26,7 @@ class Machine(Protocol):
 
     def sample(self) -> Resources: ...
 
-    def latest_model(self) -> str | None: ...
+    def latest_model(self) -> tuple[str, bytes] | None: ...
 
     def store_model(self, job: str, model: bytes) -> None: ...
 
@@ -48,9 +48,9 @@ class RealMachine:
     def sample(self) -> Resources:
         return self._sensors.sample()
 
-    def latest_model(self) -> str | None:
+    def latest_model(self) -> tuple[str, bytes] | None:
         link = self._state / "model.json"
-        return link.resolve().stem if link.exists() else None
+        return (link.resolve().stem, link.read_bytes()) if link.exists() else None
 
     def store_model(self, job: str, model: bytes) -> None:
         """Writes models/<job>.json, and points model.json at it."""

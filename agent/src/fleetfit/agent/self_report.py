@@ -1,6 +1,7 @@
 """What a device says of itself on its retained topics."""
 
 import logging
+import zlib
 from typing import Any
 
 import msgspec
@@ -17,9 +18,13 @@ from fleetfit.common.wire import PROTOCOL
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_SECONDS = 30.0
-_SAMPLES_PER_SPEED_TEST = 30
+_SAMPLE_SECONDS = 60.0  # with the keepalive and all headers, more often would pass 1 KB a minute
+_SAMPLES_PER_SPEED_TEST = 15
 _MOST_ERROR_LETTERS = 500
+
+
+def model_fields(job: str, model: bytes) -> dict[str, Any]:
+    return {"model": job, "model_checksum": zlib.crc32(model)}
 
 
 class SelfReport:
@@ -71,7 +76,8 @@ class SelfReport:
         self._node.publish(self._resources_topic, msgspec.json.encode(self._resources), retain=True)
 
     def _take_stock(self) -> dict[str, Any]:
-        stock: dict[str, Any] = {"model": self._machine.latest_model(), "rows": 0}
+        latest = self._machine.latest_model()
+        stock = {"rows": 0} | (model_fields(*latest) if latest else {})
         try:
             if (table := self._machine.read()) is not None:
                 stock |= {"rows": table.rows, "error": "; ".join(table.problems) or None}

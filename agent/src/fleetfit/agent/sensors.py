@@ -14,8 +14,11 @@ _CPU_SENSORS = ("cpu_thermal", "coretemp", "k10temp", "soc_thermal")
 class Sensors:
     def __init__(self, cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> None:
         self._groups = list(_groups_above(cgroups, own))
-        self._last_usage = (time.monotonic(), 0.0)
-        self._cpu_percent()  # both ways of reading it compare with the call before
+        self._quota = min(
+            ((cores, group) for group in self._groups if (cores := _cpu_quota(group))), default=None
+        )
+        self._last_usage = (time.monotonic(), _cpu_seconds(self._quota[1]) if self._quota else 0.0)
+        self._sampled = False
 
     def sample(self) -> Resources:
         available = min([psutil.virtual_memory().available, *map(_memory_left, self._groups)])
@@ -26,10 +29,11 @@ class Sensors:
         )
 
     def _cpu_percent(self) -> float:
-        limited = [(cores, group) for group in self._groups if (cores := _cpu_quota(group))]
-        if not limited:
-            return psutil.cpu_percent()
-        cores, group = min(limited)
+        if self._quota is None:
+            # psutil compares with this thread's last call, so the first must wait a moment.
+            interval, self._sampled = (None if self._sampled else 0.1), True
+            return psutil.cpu_percent(interval)
+        cores, group = self._quota
         then, used_then = self._last_usage
         now, used = self._last_usage = time.monotonic(), _cpu_seconds(group)
         return min(100.0, 100 * (used - used_then) / (cores * max(now - then, 1e-3)))

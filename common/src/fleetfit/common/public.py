@@ -12,6 +12,7 @@ from fleetfit.common.topics import Name
 Phase = Literal[
     "queued", "waiting", "surveying", "collecting", "training", "evaluating", "done", "failed", "cancelled"
 ]
+StoppedBy = Literal["tolerance", "deadline", "no improvement", "stalled"]
 FINAL_PHASES = ("done", "failed", "cancelled")
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class DeviceState(Document, frozen=True, kw_only=True):
     share_rows: bool = False
     job: Name | None = None
     model: Name | None = None  # the job whose model the device stored last
+    model_checksum: int | None = None  # CRC-32 of that file
     error: str | None = None
 
 
@@ -143,7 +145,7 @@ class JobPlan(Document, frozen=True, kw_only=True):
 class Result(Document, frozen=True, kw_only=True):
     job: str
     converged: bool
-    stopped_by: Literal["tolerance", "deadline", "no improvement", "stalled"]
+    stopped_by: StoppedBy
     rounds: int
     seconds: float
     objective: float

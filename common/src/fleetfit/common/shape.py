@@ -47,4 +47,5 @@ class ModelShape(msgspec.Struct, frozen=True):
         *hidden, last = self.layers(weights)
         for layer in hidden:
             features = np.maximum(features @ layer[:-1] + layer[-1], 0)
-        return features @ last[:-1] + last[-1]
+        scores: Floats = features @ last[:-1] + last[-1]
+        return scores

@@ -9,8 +9,10 @@ from fleetfit.common.control import Agreed, Describe, Description
 from fleetfit.common.errors import InputError
 from fleetfit.common.options import JobOptions
 from fleetfit.common.public import JobPlan
+from fleetfit.common.tables.cells import name_key
 from fleetfit.common.units import some_of
 from fleetfit.coordinator.agreement import Agreement, agree
+from fleetfit.coordinator.checkpoint import Basis
 from fleetfit.coordinator.exchange import Gather, expect
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.planning.planner import plan_job
@@ -29,7 +31,7 @@ class Objective:
     agreement: Agreement
     agreed: Agreed
     workload: Workload
-    rows: int
+    basis: Basis
 
     def measure(self, members: Members) -> dict[str, Device]:
         return members.measured({*members.present, *self.owners}, self.agreement.class_counts)
@@ -58,8 +60,8 @@ def survey(
         members.all[name].present = False
     answers = yield Gather(tasks, expect(Description), partial=True, until=until)
     for name, answer in answers.items():
-        members.admit(name, newcomers[name], answer.value)
-        if answer.value.survey:
+        members.admit(name, newcomers[name], answer.value, had_rows=bool(row_limits.get(name)))
+        if answer.value.survey and answer.value.survey.source_rows:
             row_limits.setdefault(name, answer.value.survey.source_rows)
 
 
@@ -79,9 +81,10 @@ def settle_objective(
     members: Members,
     options: JobOptions,
     absent_owners: list[str],
-    before: Objective | None,
+    before: Objective | None = None,
+    begun: Basis | None = None,
 ) -> Objective:
-    """`absent_owners` are gone, but all their rows lie on devices that are present."""
+    """`absent_owners` still count, by their moved rows. A job that has `begun` keeps its task."""
     names = sorted(name for name in {*members.present, *absent_owners} if members.all[name].survey)
     if before and before.owners == {name: members.all[name].fingerprint for name in names}:
         return before
@@ -90,16 +93,24 @@ def settle_objective(
         if members.faults or members.too_small:
             raise no_devices(members, options)
         raise InputError(f"no device has data ({some_of(members.present)}): start an agent with --data")
+    if begun:
+        # The only device with an ignored column may have left.
+        names_now = {name_key(column) for found in surveys.values() for column in found.names}
+        ignore = tuple(column for column in options.ignore if name_key(column) in names_now)
+        task = "classify" if begun.schema.classes else "regress"
+        options = msgspec.structs.replace(options, task=task, ignore=ignore)
     agreement = agree(surveys, options)
     if absent_owners and before and agreement.schema.layout != before.agreed.schema.layout:
-        return settle_objective(services, members, options, [], before)  # their rows are in the old columns
+        # Their moved rows are in the old columns.
+        return settle_objective(services, members, options, [], before, begun)
     for name, reason in agreement.unusable.items():
         members.drop(name, reason)
     owners = {name: members.all[name].fingerprint for name in names if name not in agreement.unusable}
     rows = sum(members.all[name].rows for name in owners)
     l2 = 1 / (2 * rows) if options.l2 is None else options.l2
     workload = Workload(options, agreement.shape, l2, services.gateway_bytes)
-    return Objective(owners, agreement, Agreed(agreement.schema, agreement.shape, l2), workload, rows)
+    basis = Basis(agreement.schema, agreement.shape, list(owners), rows, agreement.left_out, agreement.notes)
+    return Objective(owners, agreement, Agreed(agreement.schema, agreement.shape, l2), workload, basis)
 
 
 def make_plan(members: Members, objective: Objective, earlier: tuple[Share, ...], must_obey: bool) -> Plan:
@@ -128,6 +139,4 @@ def enquire(services: Services, members: Members, options: JobOptions) -> Steps[
     yield from survey(members, None, options, {}, float("inf"))
     if not members.present:
         raise no_devices(members, options)
-    return make_plan(
-        members, settle_objective(services, members, options, [], None), (), must_obey=True
-    ).summary
+    return make_plan(members, settle_objective(services, members, options, []), (), must_obey=True).summary

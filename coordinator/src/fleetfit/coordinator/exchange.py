@@ -69,7 +69,13 @@ def expect(kind: type[Message]) -> Callable[[str, Any], Any]:
 
 class Exchange:
     def __init__(
-        self, node: Node, roster: Roster, courier: Courier, session: int, gateway_bytes: float
+        self,
+        node: Node,
+        roster: Roster,
+        courier: Courier,
+        session: int,
+        gateway_bytes: float,
+        deadline: float | None,
     ) -> None:
         self.session = session
         self.refused: Counter[str] = Counter()
@@ -78,6 +84,8 @@ class Exchange:
         self._roster = roster
         self._courier = courier
         self._gateway_bytes = gateway_bytes
+        # A short job cannot afford the usual patience.
+        self._silence = min(_SILENCE_SECONDS, max(1.0, (deadline or math.inf) / 8))
         self._serial = 0
         self._steps: Steps[Any] | None = None
         self._gather: Gather | None = None
@@ -238,7 +246,7 @@ class Exchange:
                 name, wire.encode(control.Nudge(self.session, self._serial if waiting.message else 0))
             )
         waiting.silent_ticks = 0 if self._roster.is_excused(name) else waiting.silent_ticks + 1
-        if waiting.silent_ticks * TICK_SECONDS < _SILENCE_SECONDS + crowding + self._queue_seconds(name):
+        if waiting.silent_ticks * TICK_SECONDS < self._silence + crowding + self._queue_seconds(name):
             return False
         log.warning("%s has not answered for %.0f s", name, now - waiting.heard_at)
         self._roster.mark_lost(name)

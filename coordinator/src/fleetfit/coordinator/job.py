@@ -4,43 +4,24 @@ Whenever the devices change, it goes back to the top and on from the last whole 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-import msgspec
-import numpy as np
-
-from fleetfit.common.arrays import from_float32, to_float32
-from fleetfit.common.convex_work import Evaluate, Evaluation
 from fleetfit.common.errors import FleetfitError
-from fleetfit.common.metrics import check_evaluation, summarise
-from fleetfit.common.model_file import model_json
-from fleetfit.common.public import JobState, Result
-from fleetfit.common.units import counted, some_of
+from fleetfit.common.public import JobState, StoppedBy
+from fleetfit.common.units import some_of
 from fleetfit.coordinator import assembly
-from fleetfit.coordinator.agreement import carry_over
 from fleetfit.coordinator.assembly import Objective
-from fleetfit.coordinator.exchange import DevicesChangedError, Gather, OutOfTimeError, expect
+from fleetfit.coordinator.checkpoint import Checkpoint
+from fleetfit.coordinator.conclusion import Finished, conclude
+from fleetfit.coordinator.exchange import DevicesChangedError, OutOfTimeError
 from fleetfit.coordinator.job_log import JobLog
 from fleetfit.coordinator.job_training import JobTraining, ReplannedError
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.muster import Muster
 from fleetfit.coordinator.placement import lacking
-from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.planning.types import Plan
 from fleetfit.coordinator.services import Services
-from fleetfit.coordinator.store import Checkpoint
-from fleetfit.coordinator.training.context import Outcome, Steps
+from fleetfit.coordinator.training.context import Steps
 from fleetfit.coordinator.training.solvers import SOLVERS
-
-_MOST_NOTES = 100
-
-
-@dataclass(frozen=True)
-class Finished:
-    result: Result
-    model: Callable[[], bytes]
 
 
 class Job:
@@ -55,14 +36,13 @@ class Job:
         self.members = Members(services.node, services.roster, state.options.only)
         self.members.expected = set(start.expected)
         self.log = JobLog(services, state, start, self.members, on_end)
-        self.exchange = services.new_exchange()
+        self.exchange = services.new_exchange(state.options.deadline)
         self._services = services
         self._node = services.node
         self._options = state.options
         self._on_end = on_end
         self._muster = Muster(services, self.members, self.log, resumed)
-        self._has_begun = start.rounds > 0
-        self._objective: Objective | None = None
+        self._basis = start.best.basis if start.best else None  # the last that was agreed
         self._training: JobTraining | None = None
 
     def start(self) -> None:
@@ -74,162 +54,78 @@ class Job:
 
     def _steps(self) -> Steps[Finished]:
         try:
-            outcome = yield from self._train()
+            stopped_by = yield from self._train()
         except OutOfTimeError:
-            if (best := self.log.best) is None or self._training is None:
-                raise FleetfitError(
-                    "the deadline passed before the first round ended: allow more time"
-                ) from None
-            outcome = Outcome(np.frombuffer(best.weights), best.objective, best.gradient_norm, "deadline")
-        assert self._objective and self._training
-        weights = to_float32(outcome.weights)
-        evaluations = yield from self._evaluate(self._objective, weights)
-        result = self._result(self._objective, self._training, outcome, evaluations)
-        schema, shape = self._objective.agreed.schema, self._objective.agreed.shape
-        return Finished(
-            result, partial(model_json, result.job, schema, shape, from_float32(weights, shape.parameters))
-        )
+            stopped_by = "deadline"
+        if self.log.best is None:
+            raise FleetfitError("the deadline passed before the first round ended: allow more time")
+        return (yield from conclude(self.log.best, stopped_by, self.members, self.log, self.exchange.refused))
 
-    def _train(self) -> Steps[Outcome]:
-        plan: Plan | None = None
+    def _train(self) -> Steps[StoppedBy]:
+        better: Plan | None = None
         while True:
             try:
-                memory = self._training.memory if self._training else None
-                if plan is None or self._objective is None:
-                    yield from self._muster.assemble()
-                    before, self._objective = self._objective, self._agree()
-                    memory = memory if self._objective is before else None
+                if better and self._training:
+                    objective, plan = self._training.objective, better
+                else:
+                    objective = yield from self._agree()
                     earlier = self._training.plan.shares if self._training else ()
-                    plan = assembly.make_plan(
-                        self.members, self._objective, earlier, must_obey=not self._has_begun
-                    )
-                    self._has_begun = True
-                training = self._training = self._adopt(self._objective, plan, memory)
+                    plan = assembly.make_plan(self.members, objective, earlier, must_obey=not self._basis)
+                better, training = None, self._adopt(objective, plan)
                 self.log.enter("collecting")
                 yield from training.place(plan.shares, fresh_workers=True)
                 self.log.enter("training")
                 training.begin_round()
                 outcome = yield from SOLVERS[self._options.chosen_solver](training)
+                if self.log.best and self.log.best.basis is objective.basis:
+                    training.keep(outcome.weights, outcome.objective, outcome.gradient_norm)
                 if outcome.stopped_by != "tolerance" or not training.has_newcomers():
-                    return outcome
-                plan = None
+                    return outcome.stopped_by
             except DevicesChangedError:
-                plan = None
-            except ReplannedError as better:
-                plan = better.plan
+                pass
+            except ReplannedError as replanned:
+                better = replanned.plan
 
-    def _agree(self) -> Objective:
-        members, before = self.members, self._objective
-        absent: set[str] = set()
-        if before and self._training:
-            shares = [share for share in self._training.plan.shares if not members.all[share.owner].present]
-            lost = [share for share in shares if share.holder == share.owner]
-            lost += lacking(shares, members.held(before.agreed.schema.layout))
-            absent = {share.owner for share in shares} - {share.owner for share in lost}
-        try:
-            objective = assembly.settle_objective(
-                self._services, members, self._options, sorted(absent), before
-            )
-        except FleetfitError as error:
-            if self._has_begun and (gone := sorted(members.expected - {*members.present})):
-                raise FleetfitError(f"too few devices remain without {some_of(gone)}: {error}") from None
-            raise
-        if objective is not before and (best := self.log.best):
-            weights = carry_over(np.frombuffer(best.weights), best.schema, best.shape, objective.agreement)
-            schema, shape = objective.agreed.schema, objective.agreed.shape
-            self.log.best = (
-                None
-                if weights is None
-                else msgspec.structs.replace(
-                    best, schema=schema, shape=shape, weights=weights.astype(float).tobytes()
+    def _agree(self) -> Steps[Objective]:
+        """Once a job has begun, neither a newcomer's data nor a brief absence may end it."""
+        waited = False
+        while True:
+            yield from self._muster.assemble()
+            before = self._training.objective if self._training else None
+            try:
+                return assembly.settle_objective(
+                    self._services, self.members, self._options, self._absent_owners(), before, self._basis
                 )
-            )
-        return objective
+            except FleetfitError as error:
+                if self._basis is None:
+                    raise
+                present, owners = set(self.members.present), set(self._basis.owners)
+                gone = owners - present
+                if newcomers := [name for name in sorted(present - owners) if self.members.all[name].survey]:
+                    self.members.drop(newcomers[-1], str(error))
+                elif gone and not waited:
+                    self._muster.wait_for(gone)
+                    waited = True
+                elif gone:
+                    raise FleetfitError(
+                        f"too few devices remain without {some_of(sorted(gone))}: {error}"
+                    ) from None
+                else:
+                    raise
 
-    def _adopt(self, objective: Objective, plan: Plan, memory: Any) -> JobTraining:
-        measure = partial(objective.measure, self.members)
-        training = JobTraining(
-            self._services,
-            self.log,
-            self.members,
-            objective.agreed,
-            objective.workload,
-            plan,
-            measure,
-            memory,
-        )
-        if deadline := self._options.deadline:
-            shape, present = objective.agreed.shape, [d for d in training.devices.values() if d.flops]
-            share = self._options.holdout / (1 - self._options.holdout)
-            evaluation = max(
-                4 * shape.parameters / d.downlink_bytes
-                + 4 * d.latency
-                + share * d.rows * shape.gradient_flops / d.flops
-                for d in present
-            )
-            self.log.reserve_seconds = min(1.1 * evaluation + 0.1, deadline / 4)
+    def _absent_owners(self) -> list[str]:
+        """Those that are gone, but whose rows all lie on devices that are present."""
+        if self._training is None:
+            return []
+        shares = [share for share in self._training.plan.shares if not self.members.all[share.owner].present]
+        lost = [share for share in shares if share.holder == share.owner]
+        lost += lacking(shares, self.members.held(self._training.objective.basis.schema.layout))
+        return sorted({share.owner for share in shares} - {share.owner for share in lost})
+
+    def _adopt(self, objective: Objective, plan: Plan) -> JobTraining:
+        training = JobTraining(self._node, self.log, self.members, objective, plan)
+        if self._training and self._training.objective is objective:
+            training.memory = self._training.memory
+        self._training, self._basis = training, objective.basis
         self.log.adopt(plan.summary)
         return training
-
-    def _evaluate(self, objective: Objective, weights: bytes) -> Steps[dict[str, Evaluation]]:
-        """Each device also keeps the model, and deletes the rows that it was sent."""
-        self.log.enter("evaluating")
-
-        def read(name: str, evaluation: Evaluation) -> Evaluation:
-            check_evaluation(expect(Evaluation)(name, evaluation), objective.agreed.shape)
-            return evaluation
-
-        self.members.drop_the_gone()
-        names = [name for name in self.members.present if self.members.all[name].agreed is objective.agreed]
-        until = self.log.ends_at + max(0.5, 0.03 * (self._options.deadline or 0))
-        answers = yield Gather(dict.fromkeys(names, Evaluate(weights)), read, partial=True, until=until)
-        if self._options.holdout and (late := sorted(objective.owners.keys() - answers.keys())):
-            self.log.note(f"The metrics lack the held-out rows of {some_of(late)}.")
-        return {name: answer.value for name, answer in answers.items() if name in objective.owners}
-
-    def _result(
-        self,
-        objective: Objective,
-        training: JobTraining,
-        outcome: Outcome,
-        evaluations: dict[str, Evaluation],
-    ) -> Result:
-        agreement, schema, traffic = objective.agreement, objective.agreed.schema, self.log.traffic
-        metrics = partial(
-            summarise, shape=agreement.shape, classes=schema.classes, target_scale=schema.target_scale
-        )
-        missing = sorted(self.members.expected - objective.owners.keys())
-        devices, points = (
-            sorted({*objective.owners, *training.batches, *training.worked}),
-            list(training.batches),
-        )
-        notes = [*self.members.notes(missing), *agreement.notes, *self.log.notes]
-        notes += [
-            f"Refused {counted(n, 'bad message')} from {name}." for name, n in self.exchange.refused.items()
-        ]
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [f"And {counted(len(notes) - _MOST_NOTES, 'more note')}."]
-        return Result(
-            job=self.log.state.job,
-            converged=outcome.stopped_by in ("tolerance", "no improvement"),
-            stopped_by=outcome.stopped_by,
-            rounds=self.log.rounds,
-            seconds=round(self.log.elapsed, 6),
-            objective=float(outcome.objective) * schema.target_scale**2,
-            gradient_norm=None if outcome.gradient_norm is None else float(outcome.gradient_norm),
-            rows_trained=objective.rows,
-            rows_moved=self.log.moved.total(),
-            moves=self.log.moves,
-            collection_points=points,
-            devices=devices,
-            missing_devices=missing,
-            bytes=traffic,
-            cost=run_cost(
-                self._options, traffic.rows + traffic.rounds, self.log.flops, len(devices), len(points)
-            ),
-            metrics=metrics(list(evaluations.values())),
-            device_metrics={name: metrics([evaluation]) for name, evaluation in evaluations.items()},
-            features=list(schema.feature_names),
-            left_out=agreement.left_out,
-            notes=notes,
-        )

@@ -11,11 +11,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from fleetfit.common.errors import FleetfitError, explain
 from fleetfit.common.events import Computed
 from fleetfit.common.public import JobPlan, JobState, Move, Phase, Progress, Round, Traffic
+from fleetfit.coordinator.checkpoint import Checkpoint
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.services import Services
-from fleetfit.coordinator.store import Best, Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,10 @@ _MOST_NAMES = 20  # in progress
 _DEVICES_PUBLISHED, _DEVICES_STORED = 400, 40  # per round, the slowest
 _ROUNDS_PER_DOUBLING = 128
 _MOST_NOTES = 50
+
+
+class UnsavedError(FleetfitError):
+    """The store failed. The job stays in it as it was, to be resumed."""
 
 
 class JobLog:
@@ -131,8 +136,8 @@ class JobLog:
             self._publish("plan", self.plan)
         self._shown = None
 
-    def record(self, record: Round, best: Best) -> None:
-        self.rounds, self.best = record.round, best
+    def record(self, record: Round) -> None:
+        self.rounds = record.round
         self._services.publish(self.state.job, "round", record.slowest(_DEVICES_PUBLISHED), retain=False)
         self._latest = record
         # The history of a long job grows only with the logarithm of its rounds.
@@ -185,7 +190,7 @@ class JobLog:
     def _on_saved(self, done: Computed[None]) -> None:
         self._saving = False
         if isinstance(done.value, Exception):
-            self._on_error(done.value)
+            self._on_error(UnsavedError(explain(done.value)))
 
     def _publish(self, leaf: str, document: Any) -> None:
         self._services.publish(self.state.job, leaf, document)

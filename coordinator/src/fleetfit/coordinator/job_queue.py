@@ -1,7 +1,8 @@
 """Runs the jobs one at a time, and publishes an end only once it is stored."""
 
 import logging
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,9 +10,11 @@ from msgspec.structs import replace
 from fleetfit.common.errors import FleetfitError, InputError, explain
 from fleetfit.common.events import Computed
 from fleetfit.common.options import JobOptions
-from fleetfit.common.public import FINAL_PHASES, JobState
+from fleetfit.common.public import JobState
+from fleetfit.coordinator.conclusion import Finished
 from fleetfit.coordinator.delivery import Delivery
-from fleetfit.coordinator.job import Finished, Job
+from fleetfit.coordinator.job import Job
+from fleetfit.coordinator.job_log import UnsavedError
 from fleetfit.coordinator.services import Services, abridged
 from fleetfit.coordinator.store import Store
 
@@ -28,7 +31,7 @@ class _CancelledError(Exception):
 class JobQueue:
     def __init__(self, services: Services, store: Store) -> None:
         self.running: Job | None = None
-        self.delivery = Delivery(services, store.deliveries(), lambda job: job in self._ended)
+        self.delivery = Delivery(services, store.deliveries(), self.state_of)
         self._services = services
         self._queued = {state.job: state for state in store.states(finished=False)}
         self._checkpoints = {job: store.checkpoint(job) for job in self._queued}
@@ -91,7 +94,7 @@ class JobQueue:
         elif state := self._queued.pop(job, None):
             self._checkpoints.pop(job, None)
             cancelled = replace(state, phase="cancelled")
-            self._store_end(state, lambda store: store.finish(cancelled), cancelled, [])
+            self._store_end(state, lambda store: store.finish(cancelled), cancelled)
         elif (state := self.state_of(job)) is None or state.phase in ("done", "failed"):
             raise InputError(f"job {job} is not queued or running: `fleetfit jobs` lists them")
 
@@ -116,7 +119,9 @@ class JobQueue:
         state, owed_to = replace(job.log.state, message=None), []
         if isinstance(end, Finished):
             state = replace(state, phase="done", result=end.result)
-            owed_to = [device for device in self._services.roster.entries if job.members.wanted(device)]
+            # After a reboot the broker no longer tells of devices that are offline.
+            known = {*self._services.roster.entries, *job.members.expected, *self.delivery.devices}
+            owed_to = sorted(filter(job.members.wanted, known))
         elif isinstance(end, _CancelledError):
             state = replace(state, phase="cancelled")
         else:
@@ -125,26 +130,34 @@ class JobQueue:
             )
         plan, rounds = job.log.plan, job.log.take_rounds(final=True)
 
-        def finish(store: Store) -> None:
-            store.finish(state, plan, rounds, end.model() if isinstance(end, Finished) else None, owed_to)
+        def finish(store: Store) -> int | None:
+            if isinstance(end, UnsavedError):
+                raise end
+            model = end.model() if isinstance(end, Finished) else None
+            store.finish(state, plan, rounds, model, owed_to)
+            return zlib.crc32(model) if model else None
 
         self._store_end(job.log.state, finish, state, owed_to)
         job.log.state = state
         job.log.show_progress((), 0.0)
 
     def _store_end(
-        self, before: JobState, write: Callable[[Store], None], end: JobState, owed_to: list[str]
+        self,
+        before: JobState,
+        write: Callable[[Store], int | None],
+        end: JobState,
+        owed_to: Sequence[str] = (),
     ) -> None:
-        assert end.phase in FINAL_PHASES
+        """`write` gives the checksum of the model, if there is one."""
         self._ending[end.job] = before
 
-        def on_stored(stored: Computed[None]) -> None:
+        def on_stored(stored: Computed[int | None]) -> None:
             state = end
             if isinstance(stored.value, Exception):
                 message = f"{explain(stored.value)}, then restart the coordinator to resume the job"
                 state = replace(end, phase="failed", result=None, message=message)
-            else:
-                self.delivery.owe(end.job, owed_to)
+            elif stored.value is not None:
+                self.delivery.owe((end.job, stored.value), owed_to)
             log.info("job %s: %s%s", state.job, state.phase, f": {state.message}" if state.message else "")
             del self._ending[state.job]
             self._ended[state.job] = abridged(state)

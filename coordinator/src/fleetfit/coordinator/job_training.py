@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from fleetfit.common.arrays import Floats
-from fleetfit.common.control import Agreed
+from fleetfit.common.events import Node
 from fleetfit.common.public import DeviceTime, Round
 from fleetfit.common.wire import Message
+from fleetfit.coordinator.agreement import carry_over
+from fleetfit.coordinator.assembly import Objective
+from fleetfit.coordinator.checkpoint import Best
+from fleetfit.coordinator.conclusion import evaluation_seconds
 from fleetfit.coordinator.exchange import DevicesChangedError, Gather
 from fleetfit.coordinator.job_log import JobLog
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.placement import place
 from fleetfit.coordinator.planning.planner import replan
-from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
-from fleetfit.coordinator.services import Services
-from fleetfit.coordinator.store import Best
+from fleetfit.coordinator.planning.types import Device, Plan, Share
 from fleetfit.coordinator.training.context import Answer, Steps, T
 
 _RECENT_ROUNDS = 50
@@ -32,30 +34,25 @@ class ReplannedError(Exception):
 
 class JobTraining:
     def __init__(
-        self,
-        services: Services,
-        job_log: JobLog,
-        members: Members,
-        agreed: Agreed,
-        workload: Workload,
-        plan: Plan,
-        measure: Callable[[], dict[str, Device]],
-        memory: Any,
+        self, node: Node, job_log: JobLog, members: Members, objective: Objective, plan: Plan
     ) -> None:
-        self.workload = workload
+        self.objective = objective
+        self.workload = objective.workload
         self.plan = plan
         self.batches: Mapping[str, int] = _batches(plan.shares)
+        self._agreed = agreed = objective.agreed
         self.penalty = agreed.schema.penalty(agreed.shape, agreed.l2)
-        self.weights: Floats | None = np.frombuffer(job_log.best.weights).copy() if job_log.best else None
+        self.weights: Floats | None = None
+        if best := job_log.best:
+            self.weights = carry_over(
+                np.frombuffer(best.weights), best.basis.schema, best.basis.shape, objective.agreement
+            )
         self.rounds = job_log.rounds
-        self.memory = memory
-        self.worked: set[str] = set()
-        self._node = services.node
+        self.memory: Any = None
+        self._node = node
         self._log = job_log
         self._members = members
-        self._agreed = agreed
-        self._measure = measure
-        self._devices, self._measured_at = measure(), self._node.now
+        self._measure()
         self._held = members.held(agreed.schema.layout)
         self._recent: deque[Round] = deque(maxlen=_RECENT_ROUNDS)
         self._times: dict[str, tuple[float, float]] = {}  # in this round: computing, and in all
@@ -69,8 +66,14 @@ class JobTraining:
     @property
     def devices(self) -> Mapping[str, Device]:
         if self._node.now - self._measured_at >= _REMEASURE_SECONDS:
-            self._devices, self._measured_at = self._measure(), self._node.now
+            self._measure()
         return self._devices
+
+    def _measure(self) -> None:
+        self._devices, self._measured_at = self.objective.measure(self._members), self._node.now
+        if deadline := self.workload.options.deadline:
+            needed = 1.1 * evaluation_seconds(self._devices.values(), self.workload) + 0.1
+            self._log.reserve_seconds = min(needed, deadline / 4)
 
     @property
     def seconds_left(self) -> float:
@@ -123,14 +126,16 @@ class JobTraining:
             },
             details={key: float(value) for key, value in (details or {}).items()},
         )
-        schema, shape = self._agreed.schema, self._agreed.shape
-        saved = np.asarray(weights, np.float64).tobytes()
-        self._log.record(record, Best(schema, shape, saved, float(objective), record.gradient_norm))
+        self.keep(weights, objective, gradient_norm)
+        self._log.record(record)
         self._recent.append(record)
-        self.worked.update(self._times)
         self.begin_round()
         self._look_for_changes()
         yield from ()
+
+    def keep(self, weights: Floats, objective: float, gradient_norm: float | None) -> None:
+        saved, norm = np.asarray(weights, np.float64).tobytes(), gradient_norm and float(gradient_norm)
+        self._log.best = Best(self.objective.basis, saved, float(objective), norm, list(self.batches))
 
     def has_newcomers(self) -> bool:
         return self._has_time_to_arrange() and bool(self._members.newcomers(urgently=False))

@@ -87,21 +87,20 @@ class Members:
                 found[name] = state
         return dict(sorted(found.items()))
 
-    def admit(self, name: str, state: DeviceState, description: Description) -> None:
+    def admit(self, name: str, state: DeviceState, description: Description, had_rows: bool) -> None:
+        survey = description.survey
+        self.all[name] = member = Member(state.boot, state.share_rows, survey, list(description.held))
         self.faults.pop(name, None)
         self.too_small.discard(name)
-        if description.too_few_rows:
-            self.too_small.add(name)
-            self.expected.discard(name)
-            self._barred[name] = state.boot
-            self.all.pop(name, None)
-            return
-        survey, held = description.survey, list(description.held)
-        self.all[name] = Member(state.boot, state.share_rows, survey, held)
         if survey and survey.source_rows:
             self.expected.add(name)
+        elif had_rows:
+            self.drop(name, "it came back without its rows")
         else:
             self.expected.discard(name)
+            if description.too_few_rows:
+                self.too_small.add(name)
+                self._barred[name], member.present = state.boot, False
 
     def drop(self, name: str, fault: str | None) -> None:
         """With a fault the device stays out until it restarts."""
@@ -173,7 +172,7 @@ class Members:
     def notes(self, missing: Iterable[str]) -> list[str]:
         notes = [f"{name} was left out: {fault}" for name, fault in self.faults.items()]
         if lost := sorted(set(missing) - set(self.faults)):
-            notes.append(f"Lost during the job, with their rows: {some_of(lost)}.")
+            notes.append(f"Lost during the job, or too late for it: {some_of(lost)}.")
         if self.too_small:
             notes.append(
                 f"Sat out, since the sums of fewer than {FEWEST_PRIVATE_ROWS} training rows would give them "
@@ -183,7 +182,7 @@ class Members:
             name
             for name, entry in sorted(self._roster.entries.items())
             if entry.state
-            and entry.state.rows
+            and entry.state.rows != 0
             and self.wanted(name)
             and name not in self.expected | self.too_small
         ]

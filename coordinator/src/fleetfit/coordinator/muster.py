@@ -3,12 +3,12 @@
 from fleetfit.common.errors import FleetfitError
 from fleetfit.common.units import some_of
 from fleetfit.coordinator import assembly
+from fleetfit.coordinator.checkpoint import Checkpoint
 from fleetfit.coordinator.exchange import OutOfTimeError
 from fleetfit.coordinator.job_log import JobLog
 from fleetfit.coordinator.members import Members
 from fleetfit.coordinator.roster import RETURN_SECONDS
 from fleetfit.coordinator.services import Services
-from fleetfit.coordinator.store import Checkpoint
 from fleetfit.coordinator.training.context import Steps
 
 _FIRST_DEVICE_SECONDS = 5.0
@@ -25,8 +25,12 @@ class Muster:
         self._log = job_log
         self._options = job_log.state.options
         self._fresh = resumed is None  # then someone is watching, and wants to hear soon of an empty fleet
-        self._awaited = set(resumed.present if resumed else ())
-        self._awaited_until = self._node.now + min(RETURN_SECONDS, (job_log.ends_at - self._node.now) / 2)
+        self.wait_for(set(resumed.present if resumed else ()))
+
+    def wait_for(self, names: set[str]) -> None:
+        """Gives these devices a while to return."""
+        self._awaited = names
+        self._awaited_until = self._node.now + min(RETURN_SECONDS, (self._log.ends_at - self._node.now) / 2)
 
     def assemble(self) -> Steps[None]:
         """Ends when enough devices are present and surveyed."""

@@ -36,7 +36,6 @@ class Entry:
 class Roster:
     def __init__(self, node: Node, topics: Topics) -> None:
         self.entries: dict[str, Entry] = {}
-        self.changes = 0  # rises whenever a device comes or goes
         self.bytes = 0  # of the devices' state and resources packets
         self._node = node
         self._topics = topics
@@ -84,9 +83,8 @@ class Roster:
             # A device reads its own state back.
             self.bytes += packet_bytes(message.topic, len(message.payload)) * (2 if leaf == "state" else 1)
         if not message.payload:
-            if leaf == "state" and name in self.entries:
-                del self.entries[name]
-                self.changes += 1
+            if leaf == "state":
+                self.entries.pop(name, None)
         elif leaf == "resources":
             resources = parse(message.payload, Resources)
             self._entry(name).resources = resources
@@ -129,7 +127,6 @@ class Roster:
                 log.warning("two agents are running as %s: the newer one will stop", name)
             entry.earlier_boots = (*entry.earlier_boots[-3:], before.boot)
         if restarted or entry.online != was_online:
-            self.changes += 1
             log.info("%s is %s", name, "online" if entry.online else state.state)
         if state.error and (before is None or state.error != before.error):
             log.warning("%s: %s", name, state.error)

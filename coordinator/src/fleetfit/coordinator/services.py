@@ -33,9 +33,9 @@ class Services:
         self._store = store
         self._sessions = self.random.randrange(2**16)
 
-    def new_exchange(self) -> Exchange:
+    def new_exchange(self, deadline: float | None = None) -> Exchange:
         self._sessions = (self._sessions + 1) % 2**16
-        return Exchange(self.node, self.roster, self.courier, self._sessions, self.gateway_bytes)
+        return Exchange(self.node, self.roster, self.courier, self._sessions, self.gateway_bytes, deadline)
 
     def use_store(self, work: Callable[[Store], T], then: Callable[[Computed[T]], None]) -> None:
         """Off the event loop, so that a slow card holds up no round."""

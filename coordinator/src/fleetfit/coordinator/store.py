@@ -4,6 +4,7 @@ Every write is one transaction, so a crash or a full disk leaves the last whole 
 """
 
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,8 @@ from pathlib import Path
 import msgspec
 
 from fleetfit.common.errors import FleetfitError, InputError
-from fleetfit.common.public import FINAL_PHASES, History, JobPlan, JobState, Move, Round, Traffic
-from fleetfit.common.schema import Schema
-from fleetfit.common.shape import ModelShape
+from fleetfit.common.public import FINAL_PHASES, History, JobPlan, JobState, Round
+from fleetfit.coordinator.checkpoint import Checkpoint
 
 FORMAT = 1
 JOBS_KEPT = 1000
@@ -26,33 +26,12 @@ CREATE TABLE models (job TEXT PRIMARY KEY REFERENCES jobs(job) ON DELETE CASCADE
 CREATE TABLE rounds (
     job TEXT REFERENCES jobs(job) ON DELETE CASCADE, round INTEGER, record BLOB, PRIMARY KEY (job, round)
 );
-CREATE TABLE deliveries (device TEXT PRIMARY KEY, job TEXT REFERENCES jobs(job) ON DELETE CASCADE);
+CREATE TABLE deliveries (
+    device TEXT PRIMARY KEY, job TEXT REFERENCES jobs(job) ON DELETE CASCADE, checksum INTEGER
+);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-
-
-class Best(msgspec.Struct, frozen=True):
-    """The model of the last whole round."""
-
-    schema: Schema
-    shape: ModelShape
-    weights: bytes  # float64
-    objective: float
-    gradient_norm: float | None
-
-
-class Checkpoint(msgspec.Struct, frozen=True):
-    best: Best | None = None
-    rounds: int = 0
-    elapsed: float = 0.0
-    traffic: Traffic = Traffic()
-    flops: float = 0.0
-    moves: list[Move] = []
-    row_limits: dict[str, int] = {}  # per device, the rows that were there when the job began
-    present: list[str] = []
-    expected: list[str] = []
-    notes: list[str] = []
 
 
 class Store:
@@ -119,8 +98,10 @@ class Store:
             db.execute("DELETE FROM checkpoints WHERE job = ?", (state.job,))
             if model is not None:
                 db.execute("REPLACE INTO models VALUES (?, ?)", (state.job, model))
+                checksum = zlib.crc32(model)
                 db.executemany(
-                    "REPLACE INTO deliveries VALUES (?, ?)", ((name, state.job) for name in owed_to)
+                    "REPLACE INTO deliveries VALUES (?, ?, ?)",
+                    ((name, state.job, checksum) for name in owed_to),
                 )
             db.execute(
                 "DELETE FROM jobs WHERE finished AND number <= (SELECT max(number) FROM jobs) - ?",
@@ -168,10 +149,11 @@ class Store:
             return found[0]
         raise InputError(f"job {job} has no model: `fleetfit jobs` shows how it ended")
 
-    def deliveries(self) -> dict[str, str]:
-        """The latest job whose model each device should have."""
+    def deliveries(self) -> dict[str, tuple[str, int]]:
+        """The job whose model each device should have, and that model's checksum."""
         with self._explaining():
-            return dict(self._db.execute("SELECT device, job FROM deliveries"))
+            rows = self._db.execute("SELECT device, job, checksum FROM deliveries")
+            return {device: (job, checksum) for device, job, checksum in rows}
 
     def close(self) -> None:
         self._db.close()

@@ -43,8 +43,8 @@ class VirtualMachine:
             memory_mb=self.spec.memory_mb,
         )
 
-    def latest_model(self) -> str | None:
-        return self.model[0] if self.model else None
+    def latest_model(self) -> tuple[str, bytes] | None:
+        return self.model
 
     def store_model(self, job: str, model: bytes) -> None:
         self.model = job, model

@@ -8,9 +8,10 @@ workers on every device.
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from fleetfit.common.arrays import Floats
+from fleetfit.common.public import StoppedBy
 from fleetfit.common.wire import Message
 from fleetfit.coordinator.planning.types import Device, Plan, Share, Workload
 
@@ -31,7 +32,7 @@ class Outcome:
     weights: Floats
     objective: float
     gradient_norm: float | None
-    stopped_by: Literal["tolerance", "deadline", "no improvement", "stalled"]
+    stopped_by: StoppedBy
 
 
 class Training(Protocol):
