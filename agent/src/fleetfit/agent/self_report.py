@@ -18,8 +18,9 @@ from fleetfit.common.wire import PROTOCOL
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_SECONDS = 60.0  # with the keepalive and all headers, more often would pass 1 KB a minute
-_SAMPLES_PER_SPEED_TEST = 15
+# Seldom enough for under 1 KB a minute, and often enough to notice a rebooted gateway while a job still waits.
+_SAMPLE_SECONDS = 45.0
+_SAMPLES_PER_SPEED_TEST = 20
 _MOST_ERROR_LETTERS = 500
 
 
