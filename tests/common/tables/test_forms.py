@@ -73,6 +73,7 @@ FORMS = {
     "commented header": "# " + CLEAN,
     "sep line": "sep=;\n" + written(delimiter=";"),
     "units": HEADER + ",degC,W,,\n" + FIRST + SECOND,
+    "units and dashes": HEADER + "-,degC,W,-,-\n" + FIRST + SECOND,
     "repeated header": HEADER + FIRST + HEADER + SECOND,
     "repeated header with a BOM": (HEADER + FIRST).encode("utf-8-sig")
     + (HEADER + SECOND).encode("utf-8-sig"),

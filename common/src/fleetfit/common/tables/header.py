@@ -122,7 +122,7 @@ def _filled(row: list[str]) -> int:
 
 def _is_like(row: list[str], body: list[list[str]]) -> bool:
     repeats = any(text and text == below for other in body for text, below in zip(row, other, strict=False))
-    return repeats or any(map(cells.is_error_word, row))
+    return repeats or any(cells.is_error_word(text) for text in row if text != "-")  # a dash is "no unit"
 
 
 def _has_units(row: list[str]) -> bool:

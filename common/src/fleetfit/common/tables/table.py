@@ -93,11 +93,13 @@ class Table:
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        return {cells.name_key(column.name): at for at, column in enumerate(self.columns)}
+        """By key, and by the name as written, which is quicker to look up."""
+        exact = {column.name: at for at, column in enumerate(self.columns)}
+        return exact | {cells.name_key(name): at for name, at in exact.items()}
 
     def find(self, name: str) -> int:
         """The column's place, or -1."""
-        return self._places.get(cells.name_key(name), -1)
+        return self._places[name] if name in self._places else self._places.get(cells.name_key(name), -1)
 
     def column(self, name: str) -> Floats:
         if (place := self.find(name)) < 0:
