@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,13 +38,8 @@ def resident_mib(process):
 
 
 def cpu_seconds(process):
-    """By the scheduler's own count, since one of psutil's ticks is a fifth of the target."""
-
-    def read(member):
-        files = Path(f"/proc/{member.pid}/task").glob("*/schedstat")
-        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
-
-    return _sum_over_tree(process, read)
+    """By Linux's CPU clock for each process, since one of psutil's ticks is a fifth of the target."""
+    return _sum_over_tree(process, lambda member: time.clock_gettime(~member.pid << 3 | 2))
 
 
 class PeakMemory:
