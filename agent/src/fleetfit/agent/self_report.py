@@ -18,7 +18,7 @@ from fleetfit.common.wire import PROTOCOL
 
 log = logging.getLogger(__name__)
 
-# Seldom enough for under 1 KB a minute, and often enough to notice a rebooted gateway while a job still waits.
+# Seldom enough for under 1 KB a minute, often enough to notice a rebooted gateway while its job waits.
 _SAMPLE_SECONDS = 45.0
 _SAMPLES_PER_SPEED_TEST = 20
 _MOST_ERROR_LETTERS = 500

@@ -2,9 +2,12 @@
 
 import fcntl
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from fleetfit.common.errors import InputError
 
@@ -23,17 +26,22 @@ def own_folder(folder: Path, service: str) -> Iterator[Path]:
         yield folder
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        path.write_bytes(content)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A new file, which takes the place of `path` in one step once it is whole."""
+    draft = path.with_name(f".draft-{secrets.token_hex(4)}")
     try:
-        with draft.open("wb") as file:
-            file.write(content)
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    # Such as /dev/stdout, which must not be replaced.
+    is_special = path.exists() and not path.is_file()
+    with path.open("wb") if is_special else replacing(path.resolve()) as file:
+        file.write(content)

@@ -1,8 +1,9 @@
 """Files and folders that hold secrets."""
 
 import os
-import tempfile
 from pathlib import Path
+
+from fleetfit.common.files import replacing
 
 Owner = tuple[int, int]
 """A user id and a group id."""
@@ -15,18 +16,11 @@ def owner_of(path: Path) -> Owner:
 
 def write_private(path: Path, content: bytes, owner: Owner | None = None, mode: int = 0o600) -> None:
     """Replaces the file in one step. Root hands it to `owner`, by default the owner of its folder."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            if os.geteuid() == 0:
-                os.fchown(descriptor, *(owner or owner_of(path.parent)))
-            os.fchmod(descriptor, mode)
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with replacing(path, 0o600) as file:
+        if os.geteuid() == 0:
+            os.fchown(file.fileno(), *(owner or owner_of(path.parent)))
+        os.fchmod(file.fileno(), mode)
+        file.write(content)
 
 
 def make_private_folder(path: Path, owner: Owner | None = None) -> None:

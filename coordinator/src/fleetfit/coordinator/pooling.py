@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class PooledColumn:
     name: str
     means: Floats  # one, or one for each category
     deviations: Floats  # over all training rows, once gaps have taken the mean
-    lacking: tuple[str, ...]  # devices
+    lacking: tuple[str, ...] = ()  # devices
     categories: tuple[str, ...] = ()
     objection: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -77,12 +78,14 @@ def pool_columns(surveys: Mapping[str, Survey]) -> dict[str, PooledColumn]:
     numbers, texts = rows - figures[0], figures[1]
     means, deviations = _pool_moments(numbers, figures[2], figures[3], rows.sum())
 
-    columns = {}
-    for at, (key, name) in enumerate(names.items()):
-        column = PooledColumn(
-            name, means[at : at + 1], deviations[at : at + 1], tuple(devices[verdicts[at] < 0])
-        )
-        columns[key] = column
+    columns = {
+        key: PooledColumn(name, means[at : at + 1], deviations[at : at + 1])
+        for at, (key, name) in enumerate(names.items())
+    }
+    # Most columns are whole and numeric everywhere, and there is no more to say of them.
+    is_plain = ((verdicts == Verdict.USABLE) & (numbers == rows)).all(axis=1)
+    for at, column in compress(enumerate(columns.values()), ~is_plain):
+        name, column.lacking = column.name, tuple(devices[verdicts[at] < 0])
         strays, own_tallies = texts[at], tallies.get(at, {})
         labels = pool_labels(own_tallies.values())
         elsewhere = numbers[at].sum() - numbers[at, list(own_tallies)].sum()
