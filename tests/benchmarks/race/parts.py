@@ -11,7 +11,7 @@ from tests.benchmarks.race.racers import Deployment, Fleetfit, Legacy
 from tests.benchmarks.race.table import Figure, Row
 from tests.benchmarks.race.tuning import BEST
 
-_SETTLING_SECONDS, _IDLE_SECONDS = 10, 60
+_SETTLING_SECONDS, _IDLE_MINUTES = 10, 3  # a whole number of reports and of keepalives
 _FEW_ROUNDS = {Legacy: 500, Deployment: 3}
 _EASY_ROUNDS, _HARD_ROUNDS = 30, 300  # after which FedAvg is stopped
 
@@ -26,8 +26,11 @@ def idle(problem, data, kinds):
         racers = {kind: stack.enter_context(kind(problem, data, "1 Mbit/s")) for kind in kinds}
         time.sleep(_SETTLING_SECONDS)
         before = {kind: counters(racer) for kind, racer in racers.items()}
-        time.sleep(_IDLE_SECONDS)
-        used = {kind: (counters(racer) - before[kind]).mean(axis=0) for kind, racer in racers.items()}
+        time.sleep(60 * _IDLE_MINUTES)
+        used = {
+            kind: (counters(racer) - before[kind]).mean(axis=0) / _IDLE_MINUTES
+            for kind, racer in racers.items()
+        }
         memory = {kind: Figure(max(map(resident_mib, racer.devices))) for kind, racer in racers.items()}
     return [
         Row("Idle resident memory", "MiB", memory, most=50),
