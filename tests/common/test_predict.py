@@ -84,6 +84,7 @@ def test_a_label_stays_text_in_a_spreadsheet(tmp_path):
     [
         ("far\n1\n", "needs the column 'mode'"),
         ("far,mode\n1,on\n2\n3,on\n", "line 3: it is cut short"),
+        ("far,mode\n1,on,9\n3,on\n", "line 2: it is cut short, too long"),
         ("far,mode\n1 Hz,on\n2 Hz,on\n", "'far' has a unit"),
         ("", "it is empty"),
     ],

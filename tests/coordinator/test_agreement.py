@@ -206,3 +206,13 @@ def test_carried_weights_predict_the_same(options):
     np.testing.assert_allclose(predictions(new.schema, carried), predictions(old.schema, weights))
     other = fleet([device(0, mode=["a", "c"], y=np.arange(60) * 0.3)], **options)[1]
     assert carry_over(weights, old.schema, old.shape, other) is None
+
+
+def test_two_ways_of_writing_yes_and_no_are_refused():
+    with pytest.raises(InputError, match="0/1 on d0 but no/yes on d1"):
+        fleet([device(0), device(1, y=["no", "yes"])])
+
+
+def test_a_class_with_hardly_any_row_is_pointed_out():
+    _, agreement = fleet([device(0, rows=400, y=["alar", *["alarm", "fine"] * 200])])
+    assert any("'alar'" in note for note in agreement.notes)

@@ -24,7 +24,7 @@ from fleetfit.common.tables.columns import Column, UnreadableError
 from fleetfit.common.tables.reader import FileReader, damage_note
 from fleetfit.common.tables.table import BLOCK_CELLS
 from fleetfit.common.tables.verdicts import has_units
-from fleetfit.common.units import some_of
+from fleetfit.common.units import counted, some_of
 
 # A file's path, a mapping of names to columns, a DataFrame, or a list of dicts.
 Data = Any
@@ -111,12 +111,16 @@ class Model:
                 raise UnreadableError("it is empty")
             # Predictions are matched to rows by position, so lines may be dropped only at the end.
             if progress.damaged_midway:
-                cause = "it is cut short or not a row: repair or remove it"
+                cause = "it is cut short, too long or not a row: repair or remove it"
                 raise UnreadableError(cause, progress.first_damaged)
             self._check_columns(progress.columns, progress.rows)
         except (UnreadableError, InputError) as error:
             raise InputError(f"{path}: {error}") from None
         notes += filter(None, [damage_note(progress)])
+        if progress.blank:
+            notes.append(
+                f"skipped {counted(progress.blank, 'row')} without any value: later predictions move up"
+            )
         if progress.held_back:
             notes.append("left out the last line, which is still being written")
 

@@ -152,6 +152,7 @@ def test_windows_encodings(tmp_path, encoding, words):
             "a,b,y\n7777,5,40,1\n21,7,41,0\n35,1,39,1\n",
             "line 1: the header names 3 columns but the rows have 4",
         ),
+        ("6;ALARM;7777,0;IDLE;1,2\n7;OK;231,5;RUN;1,3\n8;OK;229,5;RUN;1,4\n", "line 1: it has no header"),
         ("a,A,y\n1,2,3\n", "line 1: columns 1 and 2 have the same name"),
         ("a\ty\n7777\t0\n1,234\t1\n", "line 3: in column 'a' a mark before three digits"),
         ("a,b,y\n" + "1,2,3\n" * 20 + "7777,2\n" * 9, "line 22: it does not have the header's 3 fields"),
@@ -161,7 +162,7 @@ def test_windows_encodings(tmp_path, encoding, words):
         (b"PK\x03\x04 a spreadsheet", "it is not text"),
         (gzip.compress(CLEAN.encode())[:-40], "cut short or damaged"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_refusal_names_the_file_line_and_cause_but_no_value(tmp_path, content, message):
     with pytest.raises(InputError) as refusal:

@@ -1,5 +1,6 @@
 """The `fleetfit` command. A subcommand's module is imported only to run it, so that help is instant."""
 
+import json
 import os
 import sys
 from importlib import import_module
@@ -7,6 +8,7 @@ from importlib import import_module
 import click
 
 from fleetfit.common.errors import FleetfitError, InputError
+from fleetfit.common.logs import printable
 from fleetfit.common.version import __version__
 
 # Each module holds a click command of the same name.
@@ -63,7 +65,9 @@ def main() -> None:
 
 
 def _fail(error: FleetfitError) -> None:
-    click.echo(f"Error: {error}", err=True)
+    click.echo(f"Error: {printable(str(error))}", err=True)
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"error": str(error)}))
     sys.exit(error.exit_status)
 
 

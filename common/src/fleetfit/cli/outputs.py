@@ -36,15 +36,15 @@ class Outputs:
         """`extra` joins the JSON, and `remark` the summary."""
         write_atomically(self.model, trained.model_json)
         result = msgspec.structs.replace(trained.result, model=str(self.model))
-        if self.as_json:
-            echo_json(msgspec.to_builtins(result) | dict(extra or {}))
         lines = [*map(printable, _summary(result)), *([remark] if remark else [])]
-        click.echo("\n".join(lines), err=self.as_json)
         if self.report:
             from fleetfit.views.page import report
 
             write_atomically(self.report, report(trained.history, remark.rpartition("\n")[2]))
-            click.echo(f"Open the report: {self.report.resolve().as_uri()}", err=self.as_json)
+            lines.append(f"Open the report: {self.report.resolve().as_uri()}")
+        if self.as_json:
+            echo_json(msgspec.to_builtins(result) | dict(extra or {}))
+        click.echo("\n".join(lines), err=self.as_json)
         sys.exit(result.exit_status)
 
 
@@ -64,6 +64,10 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
                 raise InputError(
                     f"cannot write {path}: choose a folder that exists and that you may write to"
                 )
+            if path.exists() and any(
+                isinstance(given, Path) and given.exists() and path.samefile(given) for given in rest.values()
+            ):
+                raise InputError(f"that would overwrite {path}, which is an input: choose another name")
         if report:
             from fleetfit.views.page import chart_library
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from contextlib import suppress
 
 import click
 
@@ -57,4 +58,5 @@ class ProgressLine:
             self._wipe()
             self._last, self._open = line, passing and self._live
             width = shutil.get_terminal_size().columns - 1 if self._open else None
-            click.echo(printable(line)[:width], err=True, nl=not self._open)
+            with suppress(BrokenPipeError):  # a reader that has had enough must not cost the model
+                click.echo(printable(line)[:width], err=True, nl=not self._open)

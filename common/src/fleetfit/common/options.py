@@ -54,6 +54,8 @@ class JobOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
 
 def parse_options(values: Mapping[str, object]) -> JobOptions:
+    if isinstance(missing := values.get("missing"), list | tuple):
+        values = {**values, "missing": list(map(str, missing))}  # such as the number -200
     try:
         return msgspec.convert(values, JobOptions)
     except msgspec.ValidationError as error:

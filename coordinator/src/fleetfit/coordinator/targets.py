@@ -13,6 +13,8 @@ from fleetfit.common.tables.table import no_such_column
 from fleetfit.common.units import some_of
 from fleetfit.coordinator.pooling import by_device, pool_labels
 
+_TWO_WAY_WORDS = (("0", "1", "0.0", "1.0", "false", "true"), ("no", "yes"), ("n", "y"), ("off", "on"))
+
 
 @dataclass(frozen=True)
 class Target:
@@ -66,9 +68,27 @@ def agree_on_target(surveys: Mapping[str, Survey], options: JobOptions) -> Targe
     if len(classes) < 2:
         remedy = "lower --holdout" if len(labels) > 1 else "add a device or a file that has another"
         raise InputError(f"'{name}' has a single class, '{classes[0]}', in the training rows: {remedy}")
+    _refuse_two_spellings(name, targets, classes)
+    if sum(labels.values()) >= 100 * len(classes) and (
+        rare := [repr(label) for label in classes if labels[label] <= 2]
+    ):
+        notes.append(f"hardly any row has the class {some_of(rare)}: if it is a slip, name it with --missing")
     if unseen := [repr(label) for label, count in labels.items() if not count]:
         notes.append(f"only held-out rows have the class {some_of(unseen)}: it is left out")
     return Target(classes, unusable, notes)
+
+
+def _refuse_two_spellings(name: str, targets: Mapping[str, TargetSummary], classes: tuple[str, ...]) -> None:
+    """Such as 0 and 1 on one device, and no and yes on another."""
+    manners = {
+        manner: device
+        for device, target in targets.items()
+        for manner in _TWO_WAY_WORDS
+        if target.labels and {label.lower() for label in target.labels} <= set(manner)
+    }
+    if len(classes) > 2 and len(manners) > 1:
+        written = " but ".join(f"{'/'.join(manner[:2])} on {device}" for manner, device in manners.items())
+        raise InputError(f"'{name}' is {written}: log it in one way, or choose devices with --only")
 
 
 def _only_errors(target: TargetSummary) -> bool:
@@ -90,9 +110,10 @@ def _task(name: str, targets: Mapping[str, TargetSummary], rows: Mapping[str, in
     if is_quantity:
         return "regress"
     if values > 2:
+        seen = some_of(list(pool_labels(target.labels for target in numeric.values())))
         raise InputError(
-            f"'{name}' has {values} whole values, which could be classes or a quantity: "
-            "add --task classify or --task regress"
+            f"'{name}' has {values} whole values{f' ({seen})' if seen else ''}, which could be classes or a "
+            "quantity: add --task classify or --task regress, or name a stray one with --missing"
         )
     return "classify"
 

@@ -59,6 +59,7 @@ class DelimitedReader:
         for line, row in self._records(piece.decode().split("\n")[:-1], first_line):
             width = len(progress.fields)
             if not "".join(row).strip():
+                progress.blank += len(row) > 1
                 continue
             # Two cheap looks rule out nearly every row as a header.
             may_be_header = (

@@ -35,18 +35,22 @@ def find_header(lines: Sequence[str]) -> Header:
     samples = {separator: _sample(lines, separator) for separator in _SEPARATORS}
     shares = {separator: _regularity(sample) for separator, sample in samples.items()}
     best = max(shares.values())
-    errors = []
+    errors: dict[str, UnreadableError] = {}
     for separator in _SEPARATORS:
         if best and shares[separator] >= 0.7 * best:
             try:
-                return _header(samples[separator], separator, lines)
+                header = _header(samples[separator], separator, lines)
             except UnreadableError as error:
-                errors.append(error)
+                errors[separator] = error
+                continue
+            # Names that hold a likelier separator are a row of readings, which must not leave the device.
+            if not any(refused in name for refused in errors for name in header.names):
+                return header
     # A single column, perhaps with decimal commas.
     single = _sample(lines, ";")
     if errors and not (single and re.fullmatch(r"[^,;|\t]+", ";".join(single[0][1]))
                        and all(cells.is_number(row[0]) for _, row in single[1:])):  # fmt: skip
-        raise errors[0]
+        raise next(iter(errors.values()))
     return _header(single, ";", lines)
 
 
@@ -155,6 +159,8 @@ def _is_units(row: list[str], body: list[list[str]]) -> bool:
 def _names(header: list[str], rows: list[list[str]], line: int, is_quoted: bool) -> list[str]:
     header = [header[0].lstrip("# ") or header[0], *header[1:]]
     width = _width(rows)[0] if len(header) > 1 or _width(rows)[1] > len(rows) / 2 else 1
+    if 2 * sum(len(row) == len(header) for row in rows) >= len(rows) > 0:
+        width = len(header)
     rows = [row for row in rows if len(row) == width]
     used = [any(column) for column in zip(*rows, strict=True)]
     if any(used[len(header) :]):

@@ -25,6 +25,7 @@ class Progress(msgspec.Struct, array_like=True):
     damaged: int = 0  # lines that were dropped
     first_damaged: int = 0
     held_back: bool = False  # the last line, because the file is still being written
+    blank: int = 0  # rows of separators alone
 
     def place(self, names: Sequence[str], wanted: Collection[str] | None, line: int) -> list[int]:
         """The column for each name, new if need be; -1 if the name is empty or its key is not wanted."""
