@@ -11,7 +11,7 @@ from fleetfit.common.files import write_atomically
 from fleetfit.common.public import Resources
 from fleetfit.common.tables import Table, read_table
 
-_SPEED_SECONDS = 0.3  # several periods of a container's CPU quota
+_SPEED_SECONDS = 0.2  # two periods of a container's CPU quota
 _MODELS_KEPT = 20
 
 
@@ -22,7 +22,8 @@ class Machine(Protocol):
 
     def read(self) -> Table | None: ...
 
-    def measure_gflops(self) -> float: ...
+    def measure_speeds(self) -> dict[str, float]:
+        """As fields of `Resources`."""
 
     def sample(self) -> Resources: ...
 
@@ -42,8 +43,11 @@ class RealMachine:
     def read(self) -> Table | None:
         return read_table(self._data, self._state / "cache") if self._data else None
 
-    def measure_gflops(self) -> float:
-        return measure_speed(_SPEED_SECONDS) / 1e9
+    def measure_speeds(self) -> dict[str, float]:
+        return {
+            "gflops": measure_speed(_SPEED_SECONDS) / 1e9,
+            "ten_class_gflops": measure_speed(_SPEED_SECONDS, outputs=10) / 1e9,
+        }
 
     def sample(self) -> Resources:
         return self._sensors.sample()

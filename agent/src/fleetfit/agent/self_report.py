@@ -96,7 +96,8 @@ class SelfReport:
         self._samples += 1
 
         def measure() -> dict[str, float]:
-            speed = {"gflops": float(f"{self._machine.measure_gflops():.3g}")} if test_speed else {}
+            speeds = self._machine.measure_speeds() if test_speed else {}
+            speed = {name: float(f"{value:.3g}") for name, value in speeds.items()}
             sample = msgspec.structs.asdict(self._machine.sample())
             return {key: value for key, value in sample.items() if value is not None} | speed
 

@@ -51,6 +51,7 @@ class DeviceState(Document, frozen=True, kw_only=True):
 
 class Resources(Document, frozen=True, kw_only=True):
     gflops: Rate | None = None
+    ten_class_gflops: Rate | None = None
     uplink_mbit: Rate | None = None
     downlink_mbit: Rate | None = None
     latency_ms: Weight | None = None  # one way, to the broker

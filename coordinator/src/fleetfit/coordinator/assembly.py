@@ -34,7 +34,8 @@ class Objective:
     basis: Basis
 
     def measure(self, members: Members) -> dict[str, Device]:
-        return members.measured({*members.present, *self.owners}, self.agreement.class_counts)
+        width = self.basis.shape.layer_shapes[0][1]
+        return members.measured({*members.present, *self.owners}, self.agreement.class_counts, width)
 
 
 def await_measurements(services: Services, members: Members) -> Steps[None]:

@@ -140,8 +140,13 @@ class Members:
                 runs.append(Share(part.owner, start, stop, holder))
         return runs
 
-    def measured(self, names: Iterable[str], class_counts: dict[str, tuple[int, ...]]) -> dict[str, Device]:
-        """For the planner. What is not yet measured is taken to be typical of the fleet."""
+    def measured(
+        self, names: Iterable[str], class_counts: dict[str, tuple[int, ...]], width: int
+    ) -> dict[str, Device]:
+        """For the planner. What is not yet measured is taken to be typical of the fleet.
+
+        `width` is the outputs of the model's first layer.
+        """
         entries = self._roster.entries
         known = {name: entries[name].resources if name in entries else Resources() for name in sorted(names)}
         typical = {
@@ -158,7 +163,7 @@ class Members:
                 class_counts=class_counts.get(name, ()),
                 shares_rows=member.shares_rows and member.present,
                 packed_row_bytes=member.survey.packed_row_bytes if member.survey else 0.0,
-                flops=(member.flops or 1e9 * (resources.gflops or typical["gflops"]))
+                flops=(member.flops or 1e9 * (_gflops(resources, width) or typical["gflops"]))
                 if member.present
                 else 0.0,
                 uplink_bytes=BYTES_PER_MBIT * (resources.uplink_mbit or typical["uplink_mbit"]),
@@ -189,3 +194,11 @@ class Members:
         if absent:
             notes.append(f"Not online in time to take part: {some_of(absent)}.")
         return notes
+
+
+def _gflops(resources: Resources, width: int) -> float | None:
+    """More outputs share each read of a row, so a row's time grows along the line through both tests."""
+    if resources.gflops is None or resources.ten_class_gflops is None:
+        return resources.gflops
+    one, ten, width = 1 / resources.gflops, 10 / resources.ten_class_gflops, min(width, 10)
+    return width / (one + (ten - one) * (width - 1) / 9)

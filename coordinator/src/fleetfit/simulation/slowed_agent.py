@@ -20,8 +20,8 @@ class _DealtMachine(RealMachine):
     def read(self) -> Table | None:
         return Table.open(self._table) if self._table.exists() else None
 
-    def measure_gflops(self) -> float:
-        return super().measure_gflops() / self._slowdown
+    def measure_speeds(self) -> dict[str, float]:
+        return {name: speed / self._slowdown for name, speed in super().measure_speeds().items()}
 
 
 class SlowedAgent(Agent):

@@ -32,8 +32,8 @@ class VirtualMachine:
     def read(self) -> Table | None:
         return self.table
 
-    def measure_gflops(self) -> float:
-        return self.spec.gflops
+    def measure_speeds(self) -> dict[str, float]:
+        return {"gflops": self.spec.gflops}
 
     def sample(self) -> Resources:
         return Resources(

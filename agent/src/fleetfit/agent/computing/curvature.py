@@ -13,8 +13,8 @@ _FEWEST_SAMPLED = 200  # a smaller sample would show single rows
 class GramSums:
     """Visits the blocks of a gradient pass, and sums curvature · x · xᵀ for each axis of the loss.
 
-    It samples rows by their part in the trace, so rare large values are not missed, and rows that the
-    model is already sure of cost nothing.
+    It samples rows by their size, so rare large values are not missed, and by the root of their curvature.
+    By the curvature itself it would miss the few rows that alone hold up a rare column's weight.
     """
 
     def __init__(self, shape: ModelShape, rows: int, share: float, seed: int) -> None:
@@ -27,7 +27,7 @@ class GramSums:
     def __call__(self, block: Rows, scores: Floats) -> None:
         features = block.features
         curvatures = self._loss.curvature(scores, block.targets).T.astype(np.float32, order="C")
-        chances = curvatures * (np.einsum("ij,ij->i", features, features) + 1)
+        chances = np.sqrt(curvatures) * (np.einsum("ij,ij->i", features, features) + 1)
         chances *= self._share * len(block) / (chances.sum(axis=1, keepdims=True) + 1e-20)
         draws = self._random.random(len(block), np.float32)
         self.flops += 2 * features.size + 5 * curvatures.size

@@ -45,9 +45,9 @@ def loss_and_gradient(
     return total, gradient.ravel()
 
 
-def measure_speed(seconds: float) -> float:
+def measure_speed(seconds: float, outputs: int = 1) -> float:
     """FLOPs per second by the wall clock, so that whatever else keeps the device busy counts."""
-    shape, rows = ModelShape("logistic", features=100, outputs=1), 10_000
+    shape, rows = ModelShape("logistic" if outputs == 1 else "softmax", 100, outputs), 10_000
     features = np.resize(np.sin(np.arange(1009, dtype=np.float32)), (rows, shape.features))
     batch = Rows(features, (features[:, 0] > 0).astype(np.float32))
     weights = np.full(shape.parameters, 0.1)
