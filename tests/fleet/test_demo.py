@@ -53,7 +53,7 @@ def test_an_install_runs_outside_the_checkout(fleet, source):
     def run(*command):
         return subprocess.run(command, cwd=fleet.folder, capture_output=True, text=True, check=True).stdout
 
-    location = f"git+{PROJECT.as_uri()}"
+    location = f"git+file://localhost{PROJECT}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", "dist", PROJECT)
         location = next((fleet.folder / "dist").glob("*.whl")).as_uri()
