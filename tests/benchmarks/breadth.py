@@ -7,7 +7,6 @@ in memory, at the same tolerance.
 import json
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 
@@ -16,7 +15,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from tests.fleet.harness import FLEETFIT, Fleet
+from tests.fleet.harness import FLEETFIT, new_fleet
 
 SHAPES = [(1_000, 5, 2), (100_000, 50, 8), (5_000_000, 5, 4), (20_000, 500, 4), (4_000, 5_000, 2)]
 TARGETS = ("two", "five", "amount")
@@ -110,5 +109,5 @@ def measure(fleet, rows, columns, devices):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for shape in [SHAPES[int(index)] for index in sys.argv[1:]] or SHAPES:
-        with tempfile.TemporaryDirectory() as folder, Fleet(folder) as fleet:
-            measure(fleet.broker().coordinator(), *shape)
+        with new_fleet() as fleet:
+            measure(fleet, *shape)

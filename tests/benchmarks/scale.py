@@ -3,9 +3,7 @@
 import signal
 import statistics
 import sys
-import tempfile
 import time
-from contextlib import contextmanager
 
 import psutil
 
@@ -13,17 +11,11 @@ from fleetfit.common.public import Round
 from tests.benchmarks.bare_paho import broadcast_seconds
 from tests.benchmarks.datasets import TARGET, large_covtype
 from tests.fleet.crowd import IN_PROJECT, PROCESSES, allow_many_sockets, start_crowd
-from tests.fleet.harness import Fleet
+from tests.fleet.harness import new_fleet
 from tests.fleet.tap import Tap
 from tests.fleet.test_scale import memory_growth
 from tests.fleet.test_training import start_agents
 from tests.pooled import readings
-
-
-@contextmanager
-def new_fleet():
-    with tempfile.TemporaryDirectory() as folder, Fleet(folder) as fleet:
-        yield fleet.broker().coordinator()
 
 
 def bare_seconds(fleet, qos, count, size):
@@ -92,8 +84,8 @@ def losses():
 
 def memory():
     with new_fleet() as fleet:
-        rounds, growth = memory_growth(fleet)
-    print(f"resident memory after 100 jobs and {rounds} rounds, over that after 6 jobs:")
+        jobs, rounds, growth = memory_growth(fleet)
+    print(f"resident memory after {jobs} jobs and {rounds} rounds, over that after 6 jobs:")
     print(", ".join(f"{name} {ratio:.3f}" for name, ratio in growth.items()))
 
 

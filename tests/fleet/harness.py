@@ -6,7 +6,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -148,3 +150,10 @@ class Fleet:
             return len(ready) >= count and ready
 
         return eventually(measured, seconds, f"{count} devices")
+
+
+@contextmanager
+def new_fleet():
+    """As the `fleet` fixture, for benchmarks."""
+    with tempfile.TemporaryDirectory() as folder, Fleet(folder) as fleet:
+        yield fleet.broker().coordinator()

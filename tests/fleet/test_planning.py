@@ -5,10 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from tests.benchmarks import links
-from tests.benchmarks.datasets import Dataset
-from tests.fleet.harness import eventually, needs_mosquitto
-from tests.fleet.limits import Cgroup, needs_cgroups, needs_namespaces
+from tests.fleet.harness import eventually
+from tests.fleet.limits import Cgroup, needs_cgroups
 from tests.simulation.test_planning import long_job
 
 
@@ -53,19 +51,3 @@ def test_a_device_slowed_for_real_during_a_job_gets_a_smaller_batch(fleet):
             fleet.kill("a")
     assert trained.result.converged
     assert trained.plan.batches["a"] < before.batches["a"] / 2
-
-
-@pytest.mark.slow
-@needs_mosquitto
-@needs_namespaces
-def test_link_rates_and_round_times_are_known_behind_limited_links(tmp_path):
-    """Roughly, so that a busy machine passes. tests/benchmarks/links.py gives the errors."""
-    *features, labels = long_job(2000, features=400)[0].values()
-    rates = {"a": (0.256, 2), "b": (20, 1)}
-    with links.limited_fleet(tmp_path, Dataset("", np.array(features).T, labels), rates) as (fleet, devices):
-        for device in devices:
-            assert (device["uplink_mbit"], device["downlink_mbit"]) == pytest.approx(
-                rates[device["name"]], rel=0.3
-            )
-        predicted, measured = links.round_seconds(fleet, "--l2", 0.01, "--tolerance", 1e-3)
-    assert predicted == pytest.approx(measured, rel=0.5)

@@ -26,22 +26,21 @@ def test_a_large_fleet_finishes_the_papers_covtype_job(tmp_path, real_data, coun
             assert_pooled(load(tmp_path / "model.json"), [frame], TARGET, l2=0.01)
 
 
-def memory_growth(fleet, jobs=100, early=5):
-    """The rounds in all, and each service's resident memory at the end over that after the early jobs."""
+def memory_growth(fleet):
+    """The jobs and rounds run, and each service's resident memory at the end over that after six jobs."""
     start_agents(fleet, {f"pi-{i}": readings(200, i, columns=20) for i in range(3)}, share_rows=True)
     fleet.await_ready(3)
     services = {name: psutil.Process(fleet.processes[name].pid) for name in ("coordinator", "pi-0", "pi-1")}
     rounds, resident = 0, []
     with fleet.client() as client:
-        for seed in range(jobs):
+        while (seed := len(resident)) < 100 or rounds < 2000:
             solver = ("accelerated", "dsvrg")[seed % 2]
             options = {"solver": solver, "collection_points": 2, "tolerance": 1e-7, "l2": 1e-5, "seed": seed}
             rounds += client.train(target="alarm", **options).result.rounds
             resident.append([process.memory_info().rss for process in services.values()])
-    return rounds, dict(zip(services, np.divide(resident[-1], resident[early]), strict=True))
+    return len(resident), rounds, dict(zip(services, np.divide(resident[-1], resident[5]), strict=True))
 
 
 def test_memory_stays_level_over_many_jobs(fleet):
-    rounds, growth = memory_growth(fleet)
-    assert rounds >= 2000
+    _, _, growth = memory_growth(fleet)
     assert max(growth.values()) < 1.1, growth

@@ -55,7 +55,6 @@ def survey(
     members: Members, job: str | None, options: JobOptions, row_limits: dict[str, int], until: float
 ) -> Steps[None]:
     newcomers = members.newcomers(urgently=True)
-    members.expected |= {name for name, state in newcomers.items() if state.rows != 0}
     tasks = {name: Describe(job, options, row_limits.get(name)) for name in newcomers}
     for name in newcomers.keys() & members.all.keys():
         members.all[name].present = False

@@ -10,6 +10,7 @@ from fleetfit.cli.connection_options import broker_options, state_option
 from fleetfit.common.connection import Connection
 from fleetfit.common.files import own_folder
 from fleetfit.common.logs import run_as_service
+from fleetfit.common.memory import share_one_heap
 from fleetfit.common.runtime import Runtime
 from fleetfit.coordinator.broker.access import broker_access
 from fleetfit.coordinator.coordinator import GATEWAY_MBIT, Coordinator
@@ -43,6 +44,7 @@ def coordinator(
     """Run the service on the gateway, with a broker of its own unless --broker names one."""
     address = parse_address(dashboard)
     run_as_service()
+    share_one_heap()
     prefix = click.get_current_context().params["prefix"]
     with (
         contextlib.suppress(KeyboardInterrupt),

@@ -115,6 +115,7 @@ class Exchange:
         if self._steps:
             self._steps.close()
             self._steps = None
+        self._on_tick = lambda: None  # or the job and its solver's memory would wait for the cycle collector
 
     def on_packet(self, name: str) -> None:
         if waiting := self._waiting.get(name) or self._watched.get(name):

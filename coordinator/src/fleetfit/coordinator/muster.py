@@ -67,6 +67,7 @@ class Muster:
             self._log.enter("waiting", "measuring the devices")
             yield from assembly.await_measurements(self._services, self._members)
         newcomers = self._members.newcomers(urgently=True)
+        self._members.expected |= {name for name, state in newcomers.items() if state.rows != 0}
         self._log.begin()
         self._log.enter("surveying")
         self._log.save(joining=[*newcomers, *self._awaited])
