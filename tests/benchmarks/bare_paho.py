@@ -8,6 +8,7 @@ import socket
 import statistics
 import sys
 import time
+from collections import Counter
 
 import paho.mqtt.client as mqtt
 
@@ -32,15 +33,14 @@ def drive(clients, until):
 
 
 def broadcast_seconds(port, qos, count, size, repeats=30):
-    replies = []
-    hub = connect(port, "bare/reply/+", qos, lambda _client, _data, message: replies.append(message.payload))
+    replies = Counter()
+    hub = connect(port, "bare/reply/+", qos, lambda _client, _data, reply: replies.update(reply.payload[:1]))
     seconds = []
     for serial in range(100 + repeats):
         payload, start = bytes([serial]) * size, time.perf_counter()
-        replies.clear()
         hub.publish("bare/task", payload, qos)
-        drive([hub], lambda start=start: len(replies) >= count or time.perf_counter() > start + 1)
-        if replies == [payload] * count:  # not while the repliers are still connecting
+        drive([hub], lambda n=serial, until=start + 1: replies[n] >= count or time.perf_counter() > until)
+        if replies[serial] == count:  # not while the repliers are still connecting
             seconds.append(time.perf_counter() - start)
         if len(seconds) == repeats:
             break

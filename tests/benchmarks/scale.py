@@ -31,7 +31,7 @@ def bare_seconds(fleet, qos, count, size):
 
 
 def gathers(data):
-    print("agents  planned job  in place  gather  bare paho, QoS 1 (ratio)  QoS 0 (ratio)  coordinator CPU")
+    print("agents  planned job  in place   round  gather  paho: QoS 1 (ratio)  QoS 0 (ratio)  coordinator")
     for count in (400, 1000):
         with new_fleet() as fleet:
             start_crowd(fleet, large_covtype(data).table(), count)
@@ -47,12 +47,16 @@ def gathers(data):
                 planned = client.train(target=TARGET, l2=0.01).result
                 job = client.submit(target=TARGET, collection_points=count, minimize="traffic")
                 in_place = client.follow(job, watch).result
-            gather = statistics.median(record.seconds for record in rounds)
+            whole = statistics.median(record.seconds for record in rounds)
+            gather = statistics.median(
+                max(d.computing + d.transfer for d in r.devices.values()) for r in rounds
+            )
             size = int(statistics.median(record.bytes for record in rounds)) // (2 * count)
             bare = [bare_seconds(fleet, qos, count, size) for qos in (1, 0)]
             per_device = (cpu[-1] - cpu[0]) / (len(cpu) - 1) / count
             print(
-                f"{count:6}  {planned.seconds:9.1f} s  {in_place.seconds:6.1f} s  {gather * 1000:3.0f} ms  "
+                f"{count:6}  {planned.seconds:9.1f} s  {in_place.seconds:6.1f} s  "
+                f"{whole * 1000:3.0f} ms  {gather * 1000:3.0f} ms  "
                 + "  ".join(f"{seconds * 1000:10.0f} ms ({gather / seconds:.2f})" for seconds in bare)
                 + f"  {per_device * 1e6:.0f} µs a device and round, "
                 + f"{coordinator.memory_info().rss / 2**20:.0f} MiB"

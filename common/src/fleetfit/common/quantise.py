@@ -25,12 +25,16 @@ def encoded_bytes(size: int, bits: int = 8) -> int:
 
 
 def encode(values: Floats, bits: int = 8) -> bytes:
-    if bits == FLOAT32:
-        return bytes([bits]) + to_float32(values)
+    return bytes([bits]) + to_float32(values) if bits == FLOAT32 else _round(values, bits)[0]
+
+
+def _round(values: Floats, bits: int) -> tuple[bytes, Floats, Floats]:
+    """The message, and its steps and levels."""
     largest = np.maximum.reduceat(np.abs(values), np.arange(0, len(values), _BLOCK))
     steps = (largest / (2 ** (bits - 1) - 1) + _SMALLEST_STEP).astype("<f4")
     levels = values / _spread(steps, len(values))
-    return bytes([bits]) + to_float32(steps) + _pack(np.rint(levels, out=levels), bits)
+    np.rint(levels, out=levels)
+    return bytes([bits]) + steps.tobytes() + _pack(levels, bits), steps, levels
 
 
 def decode(data: bytes, size: int) -> Floats:
@@ -41,9 +45,13 @@ def decode(data: bytes, size: int) -> Floats:
     if bits == FLOAT32:
         return from_float32(data[1:], size)
     steps = np.frombuffer(data, "<f4", blocks, offset=1)
+    return _scaled(_unpack(data, 1 + 4 * blocks, size, bits), steps)
+
+
+def _scaled(levels: Floats | Integers, steps: Floats) -> Floats:
     if not all(0 <= step < 1e33 for step in steps.tolist()):
         raise BadMessageError("it holds NaN or infinity")
-    return _unpack(data, 1 + 4 * blocks, size, bits) * _spread(steps, size)
+    return levels.astype(np.float32) * _spread(steps, len(levels))
 
 
 class Mirror:
@@ -54,8 +62,11 @@ class Mirror:
 
     def send(self, values: Floats, bits: int = 8) -> bytes:
         """The message that brings both ends close to `values`."""
-        data = encode(values - self.held, bits)
-        self.receive(data)
+        if bits == FLOAT32:
+            self.receive(data := encode(values - self.held, bits))
+        else:
+            data, steps, levels = _round(values - self.held, bits)
+            self.held = self.held + _scaled(levels, steps)
         return data
 
     def receive(self, data: bytes) -> Floats:

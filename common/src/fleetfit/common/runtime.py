@@ -29,6 +29,7 @@ from fleetfit.common.memory import return_freed_memory
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 1.0
+_BURST = 16
 _KEEPALIVE_CHECK_SECONDS = 10.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 4.0
 
@@ -156,7 +157,11 @@ class _Link:
             self._retry()
 
     def dispatch(self, event: events.Event) -> None:
-        for action in self.node.handle(event, time.monotonic()):
+        actions = self.node.handle(event, time.monotonic())
+        # Sent one by one, each packet of a large round would wake the broker.
+        if is_burst := len(actions) > _BURST:
+            self._cork(True)
+        for action in actions:
             match action:
                 case events.Publish():
                     if self.node.connected:
@@ -170,7 +175,13 @@ class _Link:
                     self._client.subscribe([(pattern, 0) for pattern in action.patterns])
                 case events.Stop():
                     raise action.error or self._connection.denial()
+        if is_burst:
+            self._cork(False)
         self._watch_writes()
+
+    def _cork(self, on: bool) -> None:
+        if self._socket and hasattr(socket, "TCP_CORK"):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, on)
 
     def close(self) -> None:
         self.dispatch(events.Stopping())
