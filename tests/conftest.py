@@ -1,10 +1,14 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 # Before numpy loads: the tests run many small problems and many processes at once.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Started in the background, the tests would pass an ignored Ctrl-C on to the commands that they interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
