@@ -119,7 +119,7 @@ class Model:
         notes += filter(None, [damage_note(progress)])
         if progress.blank:
             notes.append(
-                f"skipped {counted(progress.blank, 'row')} without any value: later predictions move up"
+                f"skipped {counted(progress.blank, 'row')} without any value, which get no prediction"
             )
         if progress.held_back:
             notes.append("left out the last line, which is still being written")
