@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import msgspec
 
@@ -40,7 +40,6 @@ from fleetfit.common.topics import ANY, DEFAULT_PREFIX, Topics, check_name
 if TYPE_CHECKING:
     from fleetfit.model import Model
 
-T = TypeVar("T")
 Update = JobState | JobPlan | Progress | Round | CoordinatorState
 
 _UPDATES: dict[str, type[Update]] = {"state": JobState, "plan": JobPlan, "progress": Progress, "round": Round}

@@ -37,6 +37,10 @@ class _Session:
     senders: frozenset[str] = frozenset()
     shipment: Shipment | None = None
 
+    def stop_sending(self) -> None:
+        if self.shipment:
+            self.shipment.abandon()
+
 
 class Agent(Node):
     def __init__(self, name: str, boot: str, shares_rows: bool, machine: Machine, topics: Topics) -> None:
@@ -131,8 +135,7 @@ class Agent(Node):
             return
         work = session.work
         session.serial, session.reply = task.serial, None
-        if session.shipment:
-            session.shipment.abandon()
+        session.stop_sending()
         answer = partial(self._answer, session, task.serial)
         match body:
             case control.Describe():
@@ -158,8 +161,7 @@ class Agent(Node):
                 work = self._job.work  # the coordinator has restarted; the rows are still good
             if self._job.number != number:
                 self._past_sessions.append(self._job.number)
-            if self._job.shipment:
-                self._job.shipment.abandon()
+            self._job.stop_sending()
         self._job = _Session(number, work, self.now)
         self._report.update(state="busy", job=request.job)
         log.info("joined job %s", request.job)
@@ -227,8 +229,7 @@ class Agent(Node):
     def _release(self, **changes: Any) -> None:
         """Deletes the job's rows."""
         if self._job:
-            if self._job.shipment:
-                self._job.shipment.abandon()
+            self._job.stop_sending()
             self._job.work, self._job.shipment, self._job.senders = None, None, frozenset()
         self._peers.forget_all()
         self._report.update(state="ready", job=None, **changes)
