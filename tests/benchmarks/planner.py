@@ -77,6 +77,7 @@ COMBINATIONS = {
         ("Covtype, 7 classes", "10 of two speeds", "iid", "time"),
         ("Covtype, 7 classes", "20 scattered", "skewed", "traffic"),
         ("Covtype, 7 classes", "100 mixed", "iid", "time"),
+        ("Covtype, 7 classes", "60 scattered", "iid", "cost"),
         ("Covtype 2, 32,000 rows", "400 mixed", "skewed", "time"),
         ("MNIST 0", "4 mixed", "iid", "traffic"),
         ("MNIST 0", "20 scattered", "skewed", "time"),
@@ -98,10 +99,22 @@ COMBINATIONS = {
         ("Covtype 7, SVM", "60 scattered", "iid", "time"),
         ("Covtype 7, SVM", "200 on radio", "skewed", "traffic"),
         ("Covtype, 7 classes", "12, a third private", "skewed", "time"),
-        ("Covtype, 7 classes", "60 scattered", "iid", "cost"),
         ("MNIST 4 or 9", "6 and a lender", "skewed", "time"),
         ("MNIST 4 or 9", "30 mixed", "iid", "cost"),
         ("MNIST 4 or 9", "60 scattered", "skewed", "traffic"),
+        # Tasks that no tuning has seen, with fleets and splits drawn at random.
+        ("Covtype elevation", "10 of two speeds", "ordered", "traffic"),
+        ("Covtype elevation", "200 on radio", "ordered", "cost"),
+        ("Covtype elevation", "400 alike", "iid", "time"),
+        ("Covtype, 3 classes", "5 scattered", "ordered", "time"),
+        ("Covtype, 3 classes", "6 and a lender", "iid", "cost"),
+        ("Covtype, 3 classes", "60 scattered", "skewed", "traffic"),
+        ("MNIST 3, 5 or 8", "12, a third private", "iid", "cost"),
+        ("MNIST 3, 5 or 8", "30 mixed", "iid", "time"),
+        ("MNIST 3, 5 or 8", "4 mixed", "ordered", "traffic"),
+        ("Occupancy, SVM", "10 on slow links", "ordered", "traffic"),
+        ("Occupancy, SVM", "400 mixed", "ordered", "time"),
+        ("Occupancy, SVM", "50 alike", "ordered", "cost"),
     ],
 }
 
@@ -111,10 +124,9 @@ def covtype_two(folder):
     return Dataset("Covtype", whole.features[::3][:32_000], (whole.labels[::3][:32_000] == 1).astype(int))
 
 
-def four_or_nine(folder):
-    digits = datasets.mnist_digits(folder, 30_000)
-    rows = np.isin(digits.labels, (4, 9))
-    return Dataset("MNIST", digits.features[rows], digits.labels[rows])
+def only(classes, whole):
+    rows = np.isin(whole.labels, classes)
+    return Dataset(whole.name, whole.features[rows], whole.labels[rows])
 
 
 @cache
@@ -122,6 +134,9 @@ def task(folder, name):
     """The table, and the job's options."""
     if name == "Occupancy":
         return read_table(sorted((folder / "occupancy").glob("*.txt"))), {"target": "Occupancy"}
+    if name == "Occupancy, SVM":
+        table, options = task(folder, "Occupancy")
+        return table, options | {"model": "svm"}
     if name == "Air quality":
         table = read_table([folder / "air_quality" / "AirQualityUCI.csv"])
         return table, {"target": "C6H6(GT)", "missing": ("-200",)}
@@ -134,7 +149,10 @@ def task(folder, name):
         "Covtype 2, 32,000 rows": (covtype_two, {}),
         "Covtype, 7 classes": (datasets.covtype_classes, {}),
         "MNIST 0": (datasets.mnist_zero, {"l2": 0.01}),
-        "MNIST 4 or 9": (four_or_nine, {}),
+        "Covtype, 3 classes": (lambda folder: only((0, 1, 4), datasets.covtype_classes(folder)), {}),
+        "Covtype elevation": (datasets.covtype_classes, {"target": "x0", "task": "regress"}),
+        "MNIST 4 or 9": (lambda folder: only((4, 9), datasets.mnist_digits(folder, 30_000)), {}),
+        "MNIST 3, 5 or 8": (lambda folder: only((3, 5, 8), datasets.mnist_digits(folder, 15_000)), {}),
         "MNIST, 3,000 rows": (lambda folder: datasets.mnist_digits(folder, 3000), {"l2": 0.01}),
         "MNIST": (datasets.mnist_digits, {}),
     }[name]
