@@ -56,3 +56,26 @@ def test_a_step_into_a_wall_is_shortened_and_never_kept():
     assert search.best.weights == pytest.approx([0.01005, 0])
     assert objectives == sorted(objectives, reverse=True)
     assert len(objectives) < 10
+
+
+def test_a_hessian_that_comes_with_a_rejected_step_is_still_used():
+    bends = np.array([100.0, 1.0])
+
+    def point_at(weights):
+        return Point.penalised(weights, 1000 + bends @ weights**2 / 2, bends * weights, np.zeros(2))
+
+    search = Search(ModelShape("logistic", 1, 1), np.zeros(2), np.array([0.1, 0.1]), 1e-7)
+    search.observe(start := point_at(search.trial))
+    search.observe(point_at(search.trial), np.diag(bends)[None])
+    assert search.best is start
+    assert search.hessians == 1
+    assert not search.wants_hessian(10)
+
+
+@pytest.mark.parametrize(("cost", "wanted"), [(5, True), (20, False)])
+def test_a_jump_of_the_norm_near_the_end_buys_no_dear_hessian(cost, wanted):
+    """The norm halves with each point, so ten are left."""
+    search = Search(ModelShape("logistic", 1, 1), np.zeros(2), None, 2.0**-40)
+    for number, norm in enumerate([*0.5 ** np.arange(31), 1e-4]):
+        search.observe(Point(np.array([number, 0.0]), 100.0 - number, np.array([-norm, 0]), norm))
+    assert search.wants_hessian(cost) == wanted

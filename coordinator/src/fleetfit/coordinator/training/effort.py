@@ -14,6 +14,7 @@ from fleetfit.common.arrays import Floats, Integers
 from fleetfit.common.convex_work import svrg_schedule
 from fleetfit.common.losses import LOSSES
 from fleetfit.common.optimiser.preconditioners import factorising_flops
+from fleetfit.common.optimiser.search import FIRST_HESSIAN
 from fleetfit.common.quantise import FLOAT32, encoded_bytes
 from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.planning.types import Workload
@@ -165,11 +166,12 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
     if hessian_cost is None:
         return alone, 0
     interval = max(hessian_cost, 1)
+    wait = FIRST_HESSIAN * interval
     if loss.is_quadratic:
-        helped, hessians = interval / 2 + 1.5 + digits, 1.0
+        helped, hessians = wait + 1.5 + digits, 1.0
     else:
-        helped = max((1 + digits) * (weakness * shape.outputs) ** 0.12 * interval**0.32, interval / 2 + 4)
-        hessians = max(helped / interval, 1)
+        helped = max((1 + digits) * (weakness * shape.outputs) ** 0.12 * interval**0.32, wait + 4)
+        hessians = max((helped - wait) / interval, 1)
     return (min(helped, alone), hessians) if 1.5 * interval < alone else (alone, 0)
 
 
