@@ -72,3 +72,21 @@ def large_covtype(folder):
     features, labels = _covtype(Path(folder), "covertype_100k.csv")
     rows = np.random.default_rng(0).choice(len(labels), 32_000, replace=False)
     return Dataset("Covtype 7, 32,000 rows", features[rows], (labels[rows] == 6).astype(int))
+
+
+def shrunk(mnist, factor):
+    side = 28 // factor
+    pixels = mnist.features.reshape(-1, side, factor, side, factor).mean(axis=(2, 4))
+    return Dataset(mnist.name, pixels.reshape(len(pixels), -1), mnist.labels)
+
+
+def made_up(rows, columns, causes, classes):
+    """Noisy mixes of a few causes, or unrelated columns if there are none. No classes mean a quantity."""
+    random = np.random.default_rng(0)
+    features = random.normal(size=(rows, columns))
+    if causes:
+        features = random.normal(size=(rows, causes)) @ random.normal(size=(causes, columns)) + 0.3 * features
+    features = features.round(2)
+    scores = features @ random.normal(size=(columns, max(classes, 1)))
+    scores = scores / scores.std() + 0.5 * random.normal(size=scores.shape)
+    return Dataset("Made up", features, scores.argmax(axis=1) if classes else scores[:, 0].round(3))

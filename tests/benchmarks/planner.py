@@ -23,7 +23,7 @@ from fleetfit.simulation.sweep import sweep
 from fleetfit.simulation.synthetic import SYNTHETIC_TARGET, sensor_readings
 from fleetfit.simulation.virtual_fleet import VirtualFleet
 from tests.benchmarks import datasets
-from tests.benchmarks.datasets import TARGET, Dataset
+from tests.benchmarks.datasets import TARGET, Dataset, made_up, shrunk
 from tests.coordinator.planning.fleets import random_devices, workload
 
 
@@ -119,9 +119,12 @@ COMBINATIONS = {
 }
 
 
+def class_two(whole, rows=slice(None)):
+    return Dataset(whole.name, whole.features[rows], (whole.labels[rows] == 1).astype(int))
+
+
 def covtype_two(folder):
-    whole = datasets.covtype_classes(folder, "covertype_100k.csv")
-    return Dataset("Covtype", whole.features[::3][:32_000], (whole.labels[::3][:32_000] == 1).astype(int))
+    return class_two(datasets.covtype_classes(folder, "covertype_100k.csv"), slice(0, 96_000, 3))
 
 
 def only(classes, whole):
@@ -155,6 +158,13 @@ def task(folder, name):
         "MNIST 3, 5 or 8": (lambda folder: only((3, 5, 8), datasets.mnist_digits(folder, 15_000)), {}),
         "MNIST, 3,000 rows": (lambda folder: datasets.mnist_digits(folder, 3000), {"l2": 0.01}),
         "MNIST": (datasets.mnist_digits, {}),
+        "MNIST in 49 pixels": (lambda folder: shrunk(datasets.mnist_digits(folder, 6000), 4), {}),
+        "MNIST 0 in 196 pixels": (lambda folder: shrunk(datasets.mnist_zero(folder), 2), {}),
+        "Covtype 2, SVM": (lambda folder: class_two(datasets.covtype_classes(folder)), {"model": "svm"}),
+        "200 unrelated columns": (lambda _: made_up(12_000, 200, 0, 2), {}),
+        "40 unrelated columns, 4 classes": (lambda _: made_up(8000, 40, 0, 4), {}),
+        "120 related columns": (lambda _: made_up(10_000, 120, 10, 2), {}),
+        "60 related columns, a quantity": (lambda _: made_up(10_000, 60, 8, 0), {"task": "regress"}),
     }[name]
     return load(folder).table(), {"target": TARGET, "task": "classify", **options}
 
@@ -165,8 +175,8 @@ def prepare(folder, name, specs, split, **options):
     return list(zip(specs, shards, strict=True)), JobOptions(**defaults | options)
 
 
-def run_sweep(folder, name, fleet, split, minimize):
-    devices, options = prepare(folder, name, FLEETS[fleet], split, minimize=minimize)
+def run_sweep(folder, name, specs, split, minimize):
+    devices, options = prepare(folder, name, specs, split, minimize=minimize)
     return sweep(lambda: VirtualFleet(devices), options, counts=8)
 
 
@@ -174,7 +184,7 @@ def compare(folder, half):
     print(f"\n| {half} | fleet | least | best count | planned count | above the best |\n" + "|---" * 6 + "|")
     overheads = []
     for name, fleet, split, minimize in COMBINATIONS[half]:
-        swept = run_sweep(folder, name, fleet, split, minimize)
+        swept = run_sweep(folder, name, FLEETS[fleet], split, minimize)
         overheads.append(max(swept.overhead, 0))  # beating the sweep makes up for no miss
         counts = f"{swept.best.collection_points} | {swept.own.collection_points}"
         print(f"| {name} | {fleet} | {minimize} | {counts} | {swept.overhead:z.1%} |", flush=True)

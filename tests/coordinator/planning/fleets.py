@@ -6,9 +6,10 @@ import numpy as np
 
 from fleetfit.common.options import JobOptions
 from fleetfit.common.shape import ModelShape
-from fleetfit.coordinator.planning.types import Device, Workload
+from fleetfit.coordinator.planning.types import Conditioning, Device, Workload
 
 MBIT = 125_000
+HARD = Conditioning(rare_share=0.3, collinearity=0.5)
 
 
 def device(name, rows, *, gflops=1.0, mbit=20.0, latency=0.005, shares=True, memory=math.inf, **rest):
@@ -26,9 +27,9 @@ def device(name, rows, *, gflops=1.0, mbit=20.0, latency=0.005, shares=True, mem
     )
 
 
-def workload(features=784, outputs=10, *, gateway_mbit=1000, l2=1e-5, **options):
+def workload(features=784, outputs=10, *, gateway_mbit=1000, l2=1e-5, conditioning=HARD, **options):
     shape = ModelShape("logistic" if outputs == 1 else "softmax", features, outputs)
-    return Workload(JobOptions(target="y", **options), shape, l2, gateway_mbit * MBIT)
+    return Workload(JobOptions(target="y", **options), shape, l2, gateway_mbit * MBIT, conditioning)
 
 
 def random_devices(random, count, *, sharing=0.7):

@@ -14,6 +14,7 @@ from fleetfit.common.tables.verdicts import Verdict
 from fleetfit.common.wire import Message
 
 FEW_VALUES = 30  # a target with no more whole numbers than this could be classes or a quantity
+RARE = 0.01  # of the rows
 
 Count = Annotated[int, Meta(ge=0, le=1 << 40)]
 Label = Annotated[str, Meta(max_length=400)]
@@ -44,6 +45,8 @@ class Survey(Message, frozen=True, dict=True):
     target: TargetSummary | None  # None if the device lacks the column
     problems: Remarks = ()
     notes: Remarks = ()
+    steady: tuple[Count, ...] = ()  # places of the columns in which under `RARE` of the rows differ
+    collinearity: Annotated[float, Meta(ge=0, le=10)] = 0.0  # of its first rows
 
     def __post_init__(self) -> None:
         count, rows = len(self.names), self.training_rows
@@ -57,6 +60,8 @@ class Survey(Message, frozen=True, dict=True):
             raise ValueError("the verdicts or the counts of rows are impossible")
         if any(not 0 <= at < count or sum(labels.values()) > rows for at, labels in self.categories.items()):
             raise ValueError("the categories do not fit the columns")
+        if max(self.steady, default=-1) >= count:
+            raise ValueError("the steady columns do not fit the names")
         target = self.target
         if (
             (target.place >= count or (target.labels and sum(target.labels.values()) != rows))

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fleetfit.common.arrays import Floats
+from fleetfit.common.collinearity import collinearity
 from fleetfit.common.options import JobOptions
 from fleetfit.common.packing import pack
 from fleetfit.common.schema import RawRows, Schema, to_planes
-from fleetfit.common.summaries import FEW_VALUES, Survey, TargetSummary
+from fleetfit.common.summaries import FEW_VALUES, RARE, Survey, TargetSummary
 from fleetfit.common.tables import Table, cells
 from fleetfit.common.tables.columns import Column
 from fleetfit.common.tables.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -143,7 +145,7 @@ class Snapshot:
             source_rows=self._rows,
             training_rows=rows,
             holdout_rows=held,
-            packed_row_bytes=0.0 if sample is None else _packed_row_bytes(sample),
+            packed_row_bytes=0.0 if sample is None else _packed_row_bytes(sample.copy()),
             names=tuple(table.names),
             verdicts=bytes(verdicts),
             packed_moments=to_planes(figures),
@@ -151,6 +153,8 @@ class Snapshot:
             target=self._summarise_target(classes) if self._target >= 0 else None,
             problems=tuple(table.problems),
             notes=tuple(table.notes),
+            steady=tuple(compress(places, moments.departures < RARE * rows)),
+            collinearity=0.0 if sample is None else round(collinearity(sample[:-1]), 1),
         )
 
     def _candidates(self) -> tuple[list[Verdict], list[int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fleetfit.common.tables.cells import label_code, name_key
 from fleetfit.common.tables.limits import MAX_FEATURES, MAX_PARAMETERS
 from fleetfit.common.tables.table import no_such_column
 from fleetfit.common.units import some_of
+from fleetfit.coordinator.planning.types import Conditioning
 from fleetfit.coordinator.pooling import PooledColumn, pool_columns
 from fleetfit.coordinator.targets import agree_on_target
 
@@ -30,6 +32,7 @@ class Agreement:
     notes: list[str]
     class_counts: dict[str, tuple[int, ...]]  # the training rows of each usable device; () for a quantity
     unusable: dict[str, str]  # device: why it cannot take part
+    conditioning: Conditioning
 
 
 def agree(surveys: Mapping[str, Survey], options: JobOptions) -> Agreement:
@@ -68,7 +71,10 @@ def agree(surveys: Mapping[str, Survey], options: JobOptions) -> Agreement:
         *_few([note for column in columns for note in column.notes]),
     ]
     counts = {device: _class_counts(survey, target.classes) for device, survey in usable.items()}
-    return Agreement(schema, _shape(schema, options), left_out, notes, counts, target.unusable)
+    rare_share = sum(column.rare_features for column in columns) / len(means)
+    weighted = [(survey.collinearity, survey.training_rows) for survey in usable.values()]
+    conditioning = Conditioning(rare_share, fmean(*zip(*weighted, strict=True)))
+    return Agreement(schema, _shape(schema, options), left_out, notes, counts, target.unusable, conditioning)
 
 
 def _choose(

@@ -108,7 +108,7 @@ def settle_objective(
     owners = {name: members.all[name].fingerprint for name in names if name not in agreement.unusable}
     rows = sum(members.all[name].rows for name in owners)
     l2 = 1 / (2 * rows) if options.l2 is None else options.l2
-    workload = Workload(options, agreement.shape, l2, services.gateway_bytes)
+    workload = Workload(options, agreement.shape, l2, services.gateway_bytes, agreement.conditioning)
     basis = Basis(agreement.schema, agreement.shape, list(owners), rows, agreement.left_out, agreement.notes)
     return Objective(owners, agreement, Agreed(agreement.schema, agreement.shape, l2), workload, basis)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fleetfit.common.arrays import Floats
 from fleetfit.common.errors import InputError
-from fleetfit.common.summaries import Survey
+from fleetfit.common.summaries import RARE, Survey
 from fleetfit.common.tables.cells import is_number, label_code, label_order, name_key
 from fleetfit.common.tables.limits import MAX_CATEGORIES, MAX_COLUMNS
 from fleetfit.common.tables.verdicts import REASONS, Verdict
@@ -24,6 +24,7 @@ class PooledColumn:
     name: str
     means: Floats  # one, or one for each category
     deviations: Floats  # over all training rows, once gaps have taken the mean
+    rare_features: float  # whose spread comes from a few rows; a fraction where the devices disagree
     lacking: tuple[str, ...] = ()  # devices
     categories: tuple[str, ...] = ()
     objection: str | None = None
@@ -69,17 +70,22 @@ def pool_columns(surveys: Mapping[str, Survey]) -> dict[str, PooledColumn]:
     figures = np.zeros((4, len(names), len(devices)))
     figures[0] = rows
     verdicts = np.full(figures.shape[1:], _ABSENT, np.int8)
+    steady = np.zeros(verdicts.shape, bool)
     tallies: dict[int, dict[int, dict[str, int]]] = {}
     for device, (survey, own) in enumerate(zip(surveys.values(), places, strict=True)):
         figures[:, own, device] = survey.moments
         verdicts[own, device] = np.frombuffer(survey.verdicts, np.int8)
+        steady[own[list(survey.steady)], device] = True
         for place, tally in survey.categories.items():
             tallies.setdefault(int(own[place]), {})[device] = tally
     numbers, texts = rows - figures[0], figures[1]
     means, deviations = _pool_moments(numbers, figures[2], figures[3], rows.sum())
+    # A column that only tells the devices apart is steady on each, but its values are not rare.
+    within_devices = (numbers * figures[3] ** 2).sum(axis=1) / np.maximum(rows.sum() * deviations**2, 1e-300)
+    rare = (within_devices * (steady @ rows) / rows.sum()).tolist()
 
     columns = {
-        key: PooledColumn(name, means[at : at + 1], deviations[at : at + 1])
+        key: PooledColumn(name, means[at : at + 1], deviations[at : at + 1], rare[at])
         for at, (key, name) in enumerate(names.items())
     }
     # Most columns are whole and numeric everywhere, and there is no more to say of them.
@@ -134,5 +140,6 @@ def _make_categorical(column: PooledColumn, labels: dict[str, int], rows: float)
     column.categories = tuple(labels)
     column.means = counts / max(counts.sum(), 1)
     column.deviations = np.sqrt(counts * (1 - column.means) / rows)
+    column.rare_features = float((counts < RARE * rows).sum())
     if len(labels) > MAX_CATEGORIES:
         column.objection = f"it has {len(labels):,} categories, and the limit is {MAX_CATEGORIES}"

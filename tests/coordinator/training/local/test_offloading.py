@@ -7,6 +7,7 @@ from fleetfit.common.options import JobOptions
 from fleetfit.common.shape import ModelShape
 from fleetfit.coordinator.planning.types import Device, Workload
 from fleetfit.coordinator.training.local.offloading import Offloading
+from tests.coordinator.planning.fleets import HARD
 
 
 def device(name, rows=0, shares=False, gflops=1.0, memory=math.inf):
@@ -15,7 +16,7 @@ def device(name, rows=0, shares=False, gflops=1.0, memory=math.inf):
 
 def offloading(*devices, allocation="adaptive", **link_seconds):
     options = JobOptions(target="y", model="mlp", allocation=allocation)
-    workload = Workload(options, ModelShape("softmax", 100, 10, (300,)), 0.0, 1e7)
+    workload = Workload(options, ModelShape("softmax", 100, 10, (300,)), 0.0, 1e7, HARD)
     links = {d.name: link_seconds.get(d.name, 0.1) for d in devices}
     return Offloading({d.name: d for d in devices}, workload, links)
 

@@ -15,6 +15,7 @@ class Loss(ABC):
     classifies = True
     couples_outputs = False  # whether an axis mixes several outputs
     is_quadratic = False
+    has_kink = False  # whether its curvature jumps, which takes more rounds
     most_curvature: float  # no row's second derivative exceeds this, in any direction
 
     @abstractmethod

@@ -9,6 +9,7 @@ _FADE = 0.01
 
 
 class SquaredHinge(Loss):
+    has_kink = True
     most_curvature = 2.0
 
     def value_and_slope(self, scores: Floats, targets: Floats) -> tuple[float, Floats]:

@@ -10,9 +10,9 @@ from fleetfit.coordinator.planning.fleet import Fleet
 from fleetfit.coordinator.planning.forecast import Forecast, Forecaster
 from fleetfit.coordinator.planning.types import Device
 
-# Rounds taken, as a multiple of those expected, and how likely that is. Unrelated columns need very few.
-_OUTCOMES = ((0.2, 0.125), (1.0, 0.875))
-_TELLING_ROUNDS = 8  # after which these two can be told apart
+# Rounds taken, as a multiple of those expected, and how likely that is.
+_OUTCOMES = ((0.5, 0.2), (1.0, 0.6), (2.0, 0.2))
+_TELLING_ROUNDS = 8  # after which these can be told apart
 _LOOKS = (4, 8, 12, 16, 24, 32)  # after this many rounds under one plan
 _LATER_LOOKS_EVERY = 50
 _SHIFT_ROUNDS = 3

@@ -26,11 +26,20 @@ class Device:
 
 
 @dataclass(frozen=True)
+class Conditioning:
+    """What the surveys say of how hard the rows are to fit."""
+
+    rare_share: float  # of the features: those whose spread comes from a few rows
+    collinearity: float  # see `common.collinearity`
+
+
+@dataclass(frozen=True)
 class Workload:
     options: JobOptions
     shape: ModelShape
     l2: float
     gateway_bytes: float  # per second and direction, shared by all devices
+    conditioning: Conditioning
 
 
 @dataclass(frozen=True, order=True)

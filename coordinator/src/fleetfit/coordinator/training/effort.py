@@ -29,6 +29,8 @@ _SAVED_BY_DIRECTIONS = 0.4  # of the rounds, on a good day
 _EARLY_HESSIAN = 8  # one that costs fewer rounds than this comes too soon for directions to pay
 _WIDE = 256  # columns, from which coarser messages were seen to cost next to no rounds
 _FINE_HESSIAN_VALUES = 1000
+_MANY_RARE = 0.25  # of the features: more were not seen to take more rounds
+_VERY_COLLINEAR = 2.5
 
 
 @dataclass(frozen=True)
@@ -160,17 +162,22 @@ def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tupl
     shape, loss = workload.shape, LOSSES[workload.shape.loss]
     digits = _digits(workload)
     weakness = 0.01 / min(max(workload.l2, 1e-6), 1)
+    # Along rare features the curvature fades until only the penalty is left, and a Hessian soon goes stale.
+    rareness = min(workload.conditioning.rare_share / _MANY_RARE, 1)
+    hardness = min(rareness + workload.conditioning.collinearity / _VERY_COLLINEAR, 1)
+    kinks = 1 + rareness * loss.has_kink
+    per_digit = 4 * (1.6 * weakness**0.25 * math.sqrt(shape.outputs)) ** hardness
     # A memory as long as the model has parameters holds all of its curvature.
-    per_digit = 1 / (1 / (6.5 * weakness**0.25 * math.sqrt(shape.outputs)) + 1 / shape.parameters)
-    alone = 2 + per_digit * max(digits - 1.5, 0.5)
+    alone = 2 + kinks * max(digits - 1.5, 0.5) / (1 / per_digit + 1 / shape.parameters)
     if hessian_cost is None:
         return alone, 0
     interval = max(hessian_cost, 1)
     wait = FIRST_HESSIAN * interval
     if loss.is_quadratic:
-        helped, hessians = wait + 1.5 + digits, 1.0
+        helped, hessians = wait + digits, 1.0
     else:
-        helped = max((1 + digits) * (weakness * shape.outputs) ** 0.12 * interval**0.32, wait + 4)
+        newton = kinks * (3 + digits) * (weakness * shape.outputs) ** (0.055 * rareness)
+        helped = max(newton * math.sqrt((interval + 1) / 2), wait + 4)
         hessians = max((helped - wait) / interval, 1)
     return (min(helped, alone), hessians) if 1.5 * interval < alone else (alone, 0)
 
