@@ -82,6 +82,9 @@ COMBINATIONS = {
         ("MNIST 0", "4 mixed", "iid", "traffic"),
         ("MNIST 0", "20 scattered", "skewed", "time"),
         ("MNIST 0", "50 alike", "skewed", "cost"),
+        ("MNIST 3, 5 or 8", "12, a third private", "iid", "cost"),
+        ("MNIST 3, 5 or 8", "30 mixed", "iid", "time"),
+        ("MNIST 3, 5 or 8", "4 mixed", "ordered", "traffic"),
         ("MNIST, 3,000 rows", "10 of two speeds", "iid", "time"),
         ("MNIST, 3,000 rows", "50 alike", "skewed", "traffic"),
     ],
@@ -109,9 +112,12 @@ COMBINATIONS = {
         ("Covtype, 3 classes", "5 scattered", "ordered", "time"),
         ("Covtype, 3 classes", "6 and a lender", "iid", "cost"),
         ("Covtype, 3 classes", "60 scattered", "skewed", "traffic"),
-        ("MNIST 3, 5 or 8", "12, a third private", "iid", "cost"),
-        ("MNIST 3, 5 or 8", "30 mixed", "iid", "time"),
-        ("MNIST 3, 5 or 8", "4 mixed", "ordered", "traffic"),
+        ("MNIST 4, 7 or 9", "60 scattered", "ordered", "time"),
+        ("MNIST 4, 7 or 9", "200 on radio", "ordered", "traffic"),
+        ("MNIST 4, 7 or 9", "12, a third private", "ordered", "cost"),
+        ("MNIST even or odd", "100 mixed", "skewed", "time"),
+        ("MNIST even or odd", "50 alike", "iid", "traffic"),
+        ("MNIST even or odd", "400 alike", "skewed", "cost"),
         ("Occupancy, SVM", "10 on slow links", "ordered", "traffic"),
         ("Occupancy, SVM", "400 mixed", "ordered", "time"),
         ("Occupancy, SVM", "50 alike", "ordered", "cost"),
@@ -125,6 +131,11 @@ def class_two(whole, rows=slice(None)):
 
 def covtype_two(folder):
     return class_two(datasets.covtype_classes(folder, "covertype_100k.csv"), slice(0, 96_000, 3))
+
+
+def even_or_odd(folder):
+    digits = datasets.mnist_digits(folder, 10_000)
+    return Dataset(digits.name, digits.features, digits.labels % 2)
 
 
 def only(classes, whole):
@@ -156,6 +167,8 @@ def task(folder, name):
         "Covtype elevation": (datasets.covtype_classes, {"target": "x0", "task": "regress"}),
         "MNIST 4 or 9": (lambda folder: only((4, 9), datasets.mnist_digits(folder, 30_000)), {}),
         "MNIST 3, 5 or 8": (lambda folder: only((3, 5, 8), datasets.mnist_digits(folder, 15_000)), {}),
+        "MNIST 4, 7 or 9": (lambda folder: only((4, 7, 9), datasets.mnist_digits(folder, 20_000)), {}),
+        "MNIST even or odd": (even_or_odd, {}),
         "MNIST, 3,000 rows": (lambda folder: datasets.mnist_digits(folder, 3000), {"l2": 0.01}),
         "MNIST": (datasets.mnist_digits, {}),
         "MNIST in 49 pixels": (lambda folder: shrunk(datasets.mnist_digits(folder, 6000), 4), {}),

@@ -33,7 +33,8 @@ TASKS = [
 def draw(seed):
     """The task, the fleet, the split and the objective."""
     random, name = np.random.default_rng(seed), TASKS[seed % len(TASKS)]
-    count, gflops, mbit, latency = np.exp(random.uniform(np.log([4, 0.1, 0.1, 2]), np.log([300, 4, 50, 80])))
+    draws = random.uniform(np.log([4, 0.1, 0.1, 2]), np.log([300, 4, 50, 80]))
+    count, gflops, mbit, latency = np.exp(draws).tolist()
     count = int(count)
     fleets = [
         alike(count, gflops, mbit, latency),

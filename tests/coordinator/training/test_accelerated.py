@@ -141,3 +141,16 @@ def test_covtype_takes_half_the_bytes_and_rounds_of_lbfgs(real_data, l2):
     lbfgs = baselines.lbfgs(baselines.Problem(dataset.features, dataset.labels, parts, l2 or 0.5 / 4320, 40))
     assert result.bytes.rounds <= lbfgs.bytes / 2
     assert result.rounds <= lbfgs.rounds / 2
+
+
+def test_rounding_does_not_pile_up_where_a_softmax_cannot_feel_it():
+    trained = plain(classes=3, sizes=(120, 200, 80), columns=300).train(minimize="traffic")
+    _, _, shape, weights = parse_model(trained.model_json)
+    np.testing.assert_allclose(shape.layers(weights)[0].sum(axis=1), 0, atol=1e-6)
+
+
+def test_related_columns_get_messages_fine_enough_to_cost_few_rounds():
+    problem, random = plain(sizes=[40] * 20, columns=300), np.random.default_rng(0)
+    problem.features = problem.features[:, :8] @ random.normal(size=(8, 300)) + 0.05 * problem.features
+    coded, whole = (problem.train(minimize="traffic", compression=each).result for each in ("auto", "none"))
+    assert coded.rounds <= 1.2 * whole.rounds

@@ -33,6 +33,10 @@ class Loss(ABC):
     def axis_count(self, outputs: int) -> int:
         return outputs
 
+    def without_slack(self, weights: Floats) -> Floats:
+        """(inputs, outputs), less any part that makes no difference to the loss."""
+        return weights
+
     def probabilities(self, scores: Floats) -> Floats | None:
         """(rows, classes), or None if the scores imply no probabilities."""
         return None

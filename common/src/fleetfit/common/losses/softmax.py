@@ -32,6 +32,10 @@ class Softmax(Loss):
     def axis_count(self, outputs: int) -> int:
         return outputs * (outputs - 1) // 2
 
+    def without_slack(self, weights: Floats) -> Floats:
+        centred: Floats = weights - weights.mean(axis=1, keepdims=True)
+        return centred
+
     def probabilities(self, scores: Floats) -> Floats:
         return _normalised(_shifted(scores))[0].T
 

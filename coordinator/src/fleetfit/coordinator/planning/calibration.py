@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from statistics import median, median_low
 
 from fleetfit.common.public import Round
@@ -13,6 +14,8 @@ from fleetfit.coordinator.planning.types import Device
 # Rounds taken, as a multiple of those expected, and how likely that is.
 _OUTCOMES = ((0.5, 0.2), (1.0, 0.6), (2.0, 0.2))
 _TELLING_ROUNDS = 8  # after which these can be told apart
+_SLOWING = 1.6  # rounds grow as this power of the digits gained
+_PACE_ROUNDS = 24  # the norm jumps about too much to take its pace from fewer
 _LOOKS = (4, 8, 12, 16, 24, 32)  # after this many rounds under one plan
 _LATER_LOOKS_EVERY = 50
 _SHIFT_ROUNDS = 3
@@ -43,20 +46,18 @@ def worth_a_look(rounds: Sequence[Round]) -> bool:
 
 
 def rounds_left(rounds: Sequence[Round], tolerance: float, expected: float) -> float:
-    """Extends the fall of the gradient's norm over the later half of at least four rounds."""
-    lowest, digits = math.inf, []
-    for each in rounds:
-        lowest = min(lowest, max(each.gradient_norm or 0, tolerance))
-        digits.append(math.log10(lowest / tolerance))
-    span, age = max(len(digits) // 2, 3), rounds[-1].round
-    pace = (digits[-span - 1] - digits[-1]) / span
-    if digits[-1] == 0:
-        return 0
-    slowing = 1 + 2 * digits[-1] / max(age, 8)  # the first digits come easiest
-    extended = slowing * digits[-1] / pace if pace > 0 else math.inf
-    # A flat stretch may be brief, so go only half of the way beyond what was expected.
-    usual = max(expected - age, age / 2)
-    return min(extended, math.sqrt(extended * usual), 3 * usual)
+    """Extends the fall of the gradient's norm, and trusts that more than `expected` as the job ages."""
+    lowest = list(accumulate((max(each.gradient_norm or 0, tolerance) for each in rounds), min))
+    digits, age = math.log10(lowest[-1] / tolerance), rounds[-1].round
+    # On standardised columns the norm starts near 1. Without Hessians each digit takes longer than the last.
+    gained = max(-math.log10(lowest[-1]), 0.1)
+    slowing = 1 if rounds[-1].details.get("hessians") else _SLOWING
+    extended: float = age * ((1 + digits / gained) ** slowing - 1)
+    if len(rounds) > 2 * _PACE_ROUNDS and (fall := math.log10(lowest[-1 - _PACE_ROUNDS] / lowest[-1])):
+        extended = min(extended, _PACE_ROUNDS * digits / fall)
+    usual, trust = max(expected - age, age / 2), age / (age + _TELLING_ROUNDS)
+    # Rows that have moved for nothing cannot be taken back, whereas a move can still come later.
+    return min(math.pow(extended, trust) * math.pow(usual, 1 - trust), 3 * usual, 2 * extended)
 
 
 def slow_links(fleet: Fleet, rounds: Sequence[Round], known: Mapping[str, float]) -> dict[str, float]:

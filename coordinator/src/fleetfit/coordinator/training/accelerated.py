@@ -18,8 +18,6 @@ from fleetfit.coordinator.training.context import Outcome, Steps, Training
 from fleetfit.coordinator.training.effort import SECONDS_PER_VISIT, Layout, Method, choose_method
 from fleetfit.coordinator.training.gathering import Gatherer
 
-_EASY_POINTS = 100  # a search that takes more is ill-conditioned, and feels the rounding
-
 
 def solve(training: Training) -> Steps[Outcome]:
     method = choose_method(training.workload, _layout(training))
@@ -39,7 +37,7 @@ def solve(training: Training) -> Steps[Outcome]:
             if not hessian or training.seconds_left < seconds.get(False, expected):
                 break
             hessian = False
-        fine = hessian or search.hessians or search.points > _EASY_POINTS
+        fine = hessian or search.hessians or search.points > method.coarse_rounds
         gathered = yield from gatherer.gather(
             search.trial,
             FLOAT32 if search.noisy else method.fine_bits if fine else method.bits,

@@ -1,7 +1,6 @@
 """How each solver will go about a job on given collection points, and what that should take.
 
-The solver and the planner both ask here, so a plan is priced on the method that will run. The round
-counts are rough fits to the benchmarks' tasks; the planner corrects them once it has seen real rounds.
+The solver and the planner both ask here, so a plan is priced on the method that will run.
 """
 
 import math
@@ -18,6 +17,7 @@ from fleetfit.common.optimiser.search import FIRST_HESSIAN
 from fleetfit.common.quantise import FLOAT32, encoded_bytes
 from fleetfit.coordinator.planning.paper_cost import run_cost
 from fleetfit.coordinator.planning.types import Workload
+from fleetfit.coordinator.training.round_counts import passes_and_hessians, textbook_rounds
 
 PACKET_BYTES = 45  # around a payload: MQTT's header, the topic and the envelope
 SECONDS_PER_VISIT = 2.0  # that a lone collection point works before it reports
@@ -29,8 +29,7 @@ _SAVED_BY_DIRECTIONS = 0.4  # of the rounds, on a good day
 _EARLY_HESSIAN = 8  # one that costs fewer rounds than this comes too soon for directions to pay
 _WIDE = 256  # columns, from which coarser messages were seen to cost next to no rounds
 _FINE_HESSIAN_VALUES = 1000
-_MANY_RARE = 0.25  # of the features: more were not seen to take more rounds
-_VERY_COLLINEAR = 2.5
+_RELATED = 1.0  # by `common.collinearity`
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,8 @@ class Method:
     """The accelerated solver's choices."""
 
     bits: int  # per value of steps and gradients
-    fine_bits: int  # the same, once the problem has proved ill-conditioned
+    fine_bits: int  # the same, from the first Hessian on or after `coarse_rounds`
+    coarse_rounds: int  # a search that takes more is ill-conditioned, and feels the rounding
     hessian_bits: int
     hessian_cost: float | None  # in plain rounds, by what the job minimises; None to do without
     sources: int  # how many of the largest batches send their main directions in the first round
@@ -110,7 +110,7 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
     if workload.options.chosen_solver == "dsvrg":
         return _textbook_effort(workload, layout)
     shape, method = workload.shape, choose_method(workload, layout)
-    passes, hessians = _passes_and_hessians(workload, method.hessian_cost)
+    passes, hessians = passes_and_hessians(workload, method.hessian_cost)
     flops = passes * shape.gradient_flops + hessians * _hessian_flops(workload, layout) / layout.rows
     source_flops = coding.directions_flops(method.directions, shape.features, layout.largest_batch)
     if layout.points == 1:
@@ -119,7 +119,9 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
         flops += (hessians * _FACTORISATIONS * factorising_flops(shape) + passes * memory_flops) / layout.rows
         rounds = math.ceil(flops * layout.rows / layout.slowest_flops / SECONDS_PER_VISIT)
         return Effort(rounds, 30, 4 * shape.parameters + 25, flops / rounds)
-    message = encoded_bytes(shape.parameters, method.fine_bits if hessians else method.bits)
+    coarse = min(FIRST_HESSIAN * (method.hessian_cost or 0) if hessians else method.coarse_rounds, passes)
+    message = encoded_bytes(shape.parameters, method.bits) * coarse / passes
+    message += encoded_bytes(shape.parameters, method.fine_bits) * (1 - coarse / passes)
     directions = method.sources * coding.directions_bytes(method.directions, shape.features, method.bits)
     curvature = hessians * _hessian_bytes(workload, method.hessian_bits) + directions / layout.points
     up_bytes = message + 9 + curvature / passes
@@ -131,12 +133,14 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
 def choose_method(workload: Workload, layout: Layout) -> Method:
     shape, options = workload.shape, workload.options
     for_time = options.minimize == "time"
+    # Related columns leave flat valleys, in which rounding errors cost rounds.
+    frugal = not for_time and workload.conditioning.collinearity < _RELATED
     if options.compression == "none":
         bits = fine_bits = hessian_bits = FLOAT32
     else:
         fine_bits = 16 if for_time or shape.parameters <= PACKET_BYTES else 12
         bits = 16 if shape.parameters <= PACKET_BYTES else 8
-        if not for_time and shape.features >= _WIDE:
+        if frugal and shape.features >= _WIDE:
             bits = 6
         small = _FINE_HESSIAN_VALUES if for_time else 2 * PACKET_BYTES
         hessian_bits = 16 if _hessian_bytes(workload, 8) <= small else 8
@@ -150,51 +154,21 @@ def choose_method(workload: Workload, layout: Layout) -> Method:
     directions = coding.most_directions(int(layout.largest_batch), shape.features)
     seconds = coding.directions_flops(directions, shape.features, layout.largest_batch) / layout.slowest_flops
     saved = (
-        _SAVED_BY_DIRECTIONS * _passes_and_hessians(workload, cost)[0] * _round_price(workload, layout, bits)
+        _SAVED_BY_DIRECTIONS * passes_and_hessians(workload, cost)[0] * _round_price(workload, layout, bits)
     )
     if (cost is not None and cost < _EARLY_HESSIAN) or (for_time and seconds > saved):
         directions = 0
     sources = min(layout.points if for_time else 1 + layout.points // 12, _MOST_SOURCES) if directions else 0
-    return Method(bits, fine_bits, hessian_bits, cost, sources, directions)
-
-
-def _passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tuple[float, float]:
-    shape, loss = workload.shape, LOSSES[workload.shape.loss]
-    digits = _digits(workload)
-    weakness = 0.01 / min(max(workload.l2, 1e-6), 1)
-    # Along rare features the curvature fades until only the penalty is left, and a Hessian soon goes stale.
-    rareness = min(workload.conditioning.rare_share / _MANY_RARE, 1)
-    hardness = min(rareness + workload.conditioning.collinearity / _VERY_COLLINEAR, 1)
-    kinks = 1 + rareness * loss.has_kink
-    per_digit = 4 * (1.6 * weakness**0.25 * math.sqrt(shape.outputs)) ** hardness
-    # A memory as long as the model has parameters holds all of its curvature.
-    alone = 2 + kinks * max(digits - 1.5, 0.5) / (1 / per_digit + 1 / shape.parameters)
-    if hessian_cost is None:
-        return alone, 0
-    interval = max(hessian_cost, 1)
-    wait = FIRST_HESSIAN * interval
-    if loss.is_quadratic:
-        helped, hessians = wait + digits, 1.0
-    else:
-        newton = kinks * (3 + digits) * (weakness * shape.outputs) ** (0.055 * rareness)
-        helped = max(newton * math.sqrt((interval + 1) / 2), wait + 4)
-        hessians = max((helped - wait) / interval, 1)
-    return (min(helped, alone), hessians) if 1.5 * interval < alone else (alone, 0)
+    return Method(bits, fine_bits, 300 if frugal else 100, hessian_bits, cost, sources, directions)
 
 
 def _textbook_effort(workload: Workload, layout: Layout) -> Effort:
     shape = workload.shape
     steps, minibatch = svrg_schedule(layout.rows / layout.points)
-    curvature = 0.4 * LOSSES[shape.loss].most_curvature * math.sqrt(shape.outputs)
-    condition = (6 + shape.features / minibatch / 3) * curvature / max(workload.l2, 1e-6)
-    rounds = 2 + _digits(workload) * (3 + 4 * condition / steps)
     message = 4 * shape.parameters
     centre_flops = 1.5 * steps * minibatch * shape.gradient_flops
-    return Effort(min(rounds, 5000), message, message + 9, shape.gradient_flops, message, centre_flops)
-
-
-def _digits(workload: Workload) -> float:
-    return max(-math.log10(workload.options.tolerance), 1)
+    rounds = textbook_rounds(workload, steps, minibatch)
+    return Effort(rounds, message, message + 9, shape.gradient_flops, message, centre_flops)
 
 
 def _round_price(workload: Workload, layout: Layout, bits: int) -> float:

@@ -78,14 +78,18 @@ class Gatherer:
 
         self._gradient = self._gradient + pool(replies, lambda reply: reply.change)
         point = Point.penalised(
-            self._weights.held / self._stiffness,
+            self._without_slack(self._weights.held / self._stiffness),
             float(pool(replies, lambda reply: reply.loss)) / self._rows,
-            self._gradient / self._rows,
+            self._without_slack(self._gradient / self._rows),
             self._training.penalty,
         )
         seconds = max(answer.elapsed for answer in answers.values())
         grams = self._pooled_grams(replies) if hessian_bits and math.isfinite(point.objective) else None
         return Gathered(point, seconds, grams, _stacked(replies) if direction_counts else None)
+
+    def _without_slack(self, vector: Floats) -> Floats:
+        """Rounding errors would pile up there, with only the penalty to pull them back."""
+        return LOSSES[self._shape.loss].without_slack(vector.reshape(-1, self._shape.outputs)).ravel()
 
     def _read(self, task: Message, result: Any) -> _Reply:
         if not isinstance(result, Sums):
