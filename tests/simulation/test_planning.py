@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from fleetfit.cli.plan import describe_plan
 from fleetfit.common.options import JobOptions
 from fleetfit.common.public import Round
 from fleetfit.common.tables import Table
@@ -53,6 +54,15 @@ def test_a_sweep_leaves_out_counts_that_would_move_private_rows():
     devices = pumps([replace(spec, share_rows=at > 1) for at, spec in enumerate(mixed_fleet(4))])
     swept = sweep(lambda: VirtualFleet(devices), JobOptions(target=SYNTHETIC_TARGET))
     assert [point.collection_points for point in swept.points] == [2, 3, 4]
+
+
+def test_a_plan_names_the_devices_that_it_leaves_out():
+    devices = pumps(mixed_fleet(3))
+    (spec, _), other = devices[0], Table.from_columns({"level": np.sin(np.arange(50))})
+    plan = VirtualFleet([(spec, other), *devices[1:]]).plan(JobOptions(target=SYNTHETIC_TARGET))
+    assert spec.name not in plan.rows
+    assert f"Note: {spec.name} was left out" in describe_plan(plan)
+    assert VirtualFleet(devices).plan(JobOptions(target=SYNTHETIC_TARGET)).notes == []
 
 
 def test_simulate_prints_the_sweep_and_repeats_exactly(tmp_path):

@@ -103,10 +103,12 @@ def _summary(result: Result) -> Iterator[str]:
         yield f"  Left out    {some_of([f'{column} ({why})' for column, why in result.left_out.items()], 12)}"
     if result.missing_devices:
         yield f"  MISSING     the rows of {some_of(result.missing_devices)}"
-    for note in result.notes[:10]:
+    for note in first_notes(result.notes):
         yield f"  Note        {note}"
-    if len(result.notes) > 10:
-        yield f"  Note        --json has {len(result.notes) - 10} more."
     if result.stopped_by == "stalled":
         yield "  To converge, raise --l2 or --tolerance."
     yield f"  Model       {result.model}"
+
+
+def first_notes(notes: list[str]) -> list[str]:
+    return notes[:10] + [f"--json has {len(notes) - 10} more."] * (len(notes) > 10)

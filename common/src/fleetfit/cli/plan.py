@@ -7,7 +7,7 @@ import click
 
 from fleetfit.cli.connection_options import operator_options
 from fleetfit.cli.job_options import job_options
-from fleetfit.cli.outputs import echo_json, json_option
+from fleetfit.cli.outputs import echo_json, first_notes, json_option
 from fleetfit.cli.pictures import plot_option
 from fleetfit.cli.plan_picture import draw_plan
 from fleetfit.client import Client
@@ -60,7 +60,7 @@ def describe_plan(plan: JobPlan) -> str:
             if saving >= 0.01
             else f"Sharing rows would save no {plan.minimize}."
         )
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"Note: {note}" for note in first_notes(plan.notes))])
 
 
 def _totals(plan: JobPlan, prediction: Prediction) -> str:

@@ -141,6 +141,7 @@ class JobPlan(Document, frozen=True, kw_only=True):
     calibrating: bool = False  # a close call: the first rounds will show whether moving rows pays
     after_round: int = 0  # a plan that replaces another predicts only the rest of the job
     after_seconds: float = 0.0
+    notes: list[str] = []  # on devices that would not take part; a job has them in its result
 
 
 class Result(Document, frozen=True, kw_only=True):

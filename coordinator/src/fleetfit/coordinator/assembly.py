@@ -139,4 +139,5 @@ def enquire(services: Services, members: Members, options: JobOptions) -> Steps[
     yield from survey(members, None, options, {}, float("inf"))
     if not members.present:
         raise no_devices(members, options)
-    return make_plan(members, settle_objective(services, members, options, []), (), must_obey=True).summary
+    plan = make_plan(members, settle_objective(services, members, options, []), (), must_obey=True)
+    return msgspec.structs.replace(plan.summary, notes=members.notes(()))
