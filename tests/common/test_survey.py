@@ -141,3 +141,12 @@ def test_setting_up_costs_under_40_bytes_a_column():
     snapshots, agreement = fleet([Table.from_columns(BASE | columns)])
     messages = (snapshots["d0"].survey, agreement.schema)
     assert sum(len(zlib.compress(msgspec.msgpack.encode(message))) for message in messages) < 40 * 300
+
+
+@pytest.mark.parametrize("rows", [20, 100, 101, 150, 200, 600])
+def test_the_survey_does_not_tell_that_just_one_row_differs(rows):
+    def steady(spikes):
+        columns = {"x": 4321.5 * np.isin(np.arange(rows), spikes), "y": np.arange(rows) % 2}
+        return Snapshot(Table.from_columns(columns), JobOptions(target="y", holdout=0), 0).survey.steady
+
+    assert steady([7]) == steady([3, 7, 9, 12])

@@ -30,6 +30,12 @@ def test_collinearity_is_the_mean_log_eigenvalue(correlation):
     assert collinearity(sample) == pytest.approx(-np.log(np.linalg.eigvalsh(matrix)).mean(), abs=0.06)
 
 
+def test_related_columns_count_wherever_they_stand():
+    sample = np.random.default_rng(0).normal(size=(200, 1000))
+    sample[50:] = sample[50] + 0.1 * sample[50:]
+    assert collinearity(sample) == pytest.approx(collinearity(sample[::-1]), rel=0.1)
+
+
 @pytest.mark.filterwarnings("error")
 def test_any_sample_has_a_collinearity():
     random, readings = np.random.default_rng(0), [0.0, 0, 1, 0.1, np.nan, 1e100, -1e100, 1e-200]
@@ -46,9 +52,10 @@ def test_any_sample_has_a_collinearity():
         (lambda device: np.full(ROWS, 7), 0),
         (lambda device: np.full(ROWS, device), 0),
         (lambda device: 40 + (np.arange(ROWS) % 500 == 250), 1),
+        (lambda device: np.arange(ROWS) == 0, 1),
         (lambda device: np.where(np.arange(ROWS) % 200 == 50, "fault", "ok"), 1),
     ],
-    ids=["common flag", "constant", "a device's setting", "rare flag", "rare category"],
+    ids=["common flag", "constant", "a device's setting", "rare flag", "start-up flag", "rare category"],
 )
 def test_rare_features_are_those_that_few_rows_set(column, rare_features):
     random = np.random.default_rng(0)
@@ -56,7 +63,7 @@ def test_rare_features_are_those_that_few_rows_set(column, rare_features):
         Table.from_columns({"x": random.normal(size=ROWS), "z": column(device), "y": np.arange(ROWS) % 2})
         for device in range(3)
     ]
-    agreement = fleet(tables)[1]
+    agreement = fleet(tables, holdout=0)[1]
     found = agreement.conditioning.rare_share * agreement.schema.features
     assert found == pytest.approx(rare_features, abs=0.01)
 

@@ -23,10 +23,11 @@ def collinearity(sample: Floats) -> float:
     # The rows' products have the same eigenvalues as the columns'. Centring used up one row.
     vectors = values if len(values) < values.shape[1] else values.T[1:]
     count = min(len(vectors), vectors.shape[1] // 2, _MOST_VECTORS)
-    total = np.square(vectors[:count]).sum()
+    vectors = vectors[np.linspace(0, len(vectors), count, endpoint=False, dtype=int)]
+    total = np.square(vectors).sum()
     if count < 2 or total < _FLOOR:
         return 0.0
-    products = vectors[:count] @ vectors[:count].T
+    products = vectors @ vectors.T
     products *= (1 - _FLOOR) * count / total
     seen = -np.linalg.slogdet(products + _FLOOR * np.eye(count))[1] / count
     # Unrelated columns show this much by chance, by the Marchenko-Pastur law.

@@ -45,7 +45,7 @@ class Survey(Message, frozen=True, dict=True):
     target: TargetSummary | None  # None if the device lacks the column
     problems: Remarks = ()
     notes: Remarks = ()
-    steady: tuple[Count, ...] = ()  # places of the columns in which under `RARE` of the rows differ
+    steady: tuple[Count, ...] = ()  # places of the columns in which next to no row differs
     collinearity: Annotated[float, Meta(ge=0, le=10)] = 0.0  # of its first rows
 
     def __post_init__(self) -> None:

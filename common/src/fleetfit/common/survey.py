@@ -153,7 +153,7 @@ class Snapshot:
             target=self._summarise_target(classes) if self._target >= 0 else None,
             problems=tuple(table.problems),
             notes=tuple(table.notes),
-            steady=tuple(compress(places, moments.departures < RARE * rows)),
+            steady=tuple(compress(places, moments.departures < _steady_limit(rows))),
             collinearity=0.0 if sample is None else round(collinearity(sample[:-1]), 1),
         )
 
@@ -199,6 +199,11 @@ class Snapshot:
             gaps=self._rows - self._numbers - self._texts,
             strays=0 if self._is_text else self._texts,
         )
+
+
+def _steady_limit(rows: int) -> float:
+    """Never so low as to say that just one row differs: its reading would follow from the sums."""
+    return max(RARE * rows, 5) if RARE * rows > 1 else 1
 
 
 def _holdout_runs(rows: int, share: float, seed: int) -> NDArray[np.int64]:

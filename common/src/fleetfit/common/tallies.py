@@ -41,7 +41,8 @@ class Moments:
 
     def __init__(self, columns: int) -> None:
         self.numbers, self.texts, self._means, self._squares = np.zeros((4, columns))
-        self.departures = np.zeros(columns)  # readings that differ from the first
+        self.departures = np.zeros(columns)  # readings that differ from a typical one
+        self._typical: Floats | None = None
         self._origins = np.full(columns, np.nan)
 
     def add(self, block: Floats) -> None:
@@ -54,7 +55,9 @@ class Moments:
             values[gaps] = 0
             counts -= gaps.sum(axis=1)
             self.texts += (cells.codes(block) > cells.MISSING).sum(axis=1)
-        self.departures += np.count_nonzero(values, axis=1)
+        if self._typical is None:
+            self._typical = values[:, -1:].copy()  # not the first, which is often a start-up value
+        self.departures += np.count_nonzero(values != self._typical, axis=1)
         means = values.sum(axis=1) / np.maximum(counts, 1)
         values -= means[:, None]
         if has_gaps:
