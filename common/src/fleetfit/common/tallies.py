@@ -57,7 +57,7 @@ class Moments:
             self.texts += (cells.codes(block) > cells.MISSING).sum(axis=1)
         if self._typical is None:
             self._typical = values[:, -1:].copy()  # not the first, which is often a start-up value
-        self.departures += np.count_nonzero(values != self._typical, axis=1)
+        self.departures += (values != self._typical).sum(axis=1, dtype=np.uint32)
         means = values.sum(axis=1) / np.maximum(counts, 1)
         values -= means[:, None]
         if has_gaps:
