@@ -9,7 +9,7 @@ from fleetfit.common.shape import ModelShape
 from fleetfit.coordinator.planning.types import Conditioning, Device, Workload
 
 MBIT = 125_000
-HARD = Conditioning(rare_share=0.3, collinearity=0.5)
+HARD = Conditioning(rare_share=0.3, collinearity=0.5, rows=50_000)
 
 
 def device(name, rows, *, gflops=1.0, mbit=20.0, latency=0.005, shares=True, memory=math.inf, **rest):

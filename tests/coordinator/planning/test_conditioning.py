@@ -73,9 +73,14 @@ def virtual_fleet(dataset, count, **rest):
     return VirtualFleet(list(zip(alike(count, 1, 0.3, **rest), tables, strict=True)))
 
 
-@pytest.mark.parametrize("causes", [0, 8])
-def test_the_rounds_are_predicted_within_a_factor_of_two(causes):
-    devices = virtual_fleet(made_up(3000, 100, causes, 2), 40, share_rows=False)
+def test_a_very_wide_table_shows_its_related_columns():
+    narrow, wide = (fleet([made_up(600, columns, 20, 2).table()], target=TARGET)[1] for columns in (50, 5000))
+    assert wide.conditioning.collinearity == pytest.approx(narrow.conditioning.collinearity, rel=0.2)
+
+
+@pytest.mark.parametrize(("rows", "columns", "causes"), [(3000, 100, 0), (3000, 100, 8), (1000, 600, 0)])
+def test_the_rounds_are_predicted_within_a_factor_of_two(rows, columns, causes):
+    devices = virtual_fleet(made_up(rows, columns, causes, 2), 40, share_rows=False)
     trained = devices.train(JobOptions(target=TARGET, minimize="traffic"))
     assert 0.5 < trained.result.rounds / trained.plan.predicted.rounds < 2
 

@@ -25,6 +25,7 @@ __all__ = ["Snapshot", "Survey", "settled_task"]
 _HOLDOUT_RUNS = 20
 _SHORTEST_RUN = 5
 _PACKED_SAMPLE_CELLS = 1 << 16
+_STRIP_COLUMNS, _STRIP_ROWS = 128, 400
 
 
 def settled_task(options: JobOptions) -> str | None:
@@ -124,12 +125,17 @@ class Snapshot:
         verdicts, places = self._candidates()
         moments, classes, sample = Moments(len(places) + 1), Tally(MAX_CLASSES), None
         tallies = {at: Tally(MAX_CATEGORIES) for at, place in enumerate(places) if table.columns[place].texts}
+        # Of a very wide table, a block has too few rows to show how the columns are related.
+        spacing = 1 + len(places) // _STRIP_COLUMNS
+        strip = np.empty((len(places[::spacing]), 0))
         for block in self._blocks(places, self._trained):
             cells.blank_out(block, self._options.missing)
             moments.add(block)
             classes.add(block[-1])
             for at, tally in tallies.items():
                 tally.add(block[at])
+            if strip.shape[1] < _STRIP_ROWS:
+                strip = np.hstack([strip, block[:-1:spacing, :_STRIP_ROWS]])
             if sample is None:
                 sample = block[:, : max(16, _PACKED_SAMPLE_CELLS // len(block))].copy()
         figures = np.zeros((4, len(table.columns)))
@@ -145,7 +151,7 @@ class Snapshot:
             source_rows=self._rows,
             training_rows=rows,
             holdout_rows=held,
-            packed_row_bytes=0.0 if sample is None else _packed_row_bytes(sample.copy()),
+            packed_row_bytes=0.0 if sample is None else _packed_row_bytes(sample),
             names=tuple(table.names),
             verdicts=bytes(verdicts),
             packed_moments=to_planes(figures),
@@ -154,7 +160,7 @@ class Snapshot:
             problems=tuple(table.problems),
             notes=tuple(table.notes),
             steady=tuple(compress(places, moments.departures < _steady_limit(rows))),
-            collinearity=0.0 if sample is None else round(collinearity(sample[:-1]), 1),
+            collinearity=round(collinearity(strip), 1) if rows else 0.0,
         )
 
     def _candidates(self) -> tuple[list[Verdict], list[int]]:

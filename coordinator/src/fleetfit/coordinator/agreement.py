@@ -72,8 +72,9 @@ def agree(surveys: Mapping[str, Survey], options: JobOptions) -> Agreement:
     ]
     counts = {device: _class_counts(survey, target.classes) for device, survey in usable.items()}
     rare_share = sum(column.rare_features for column in columns) / len(means)
-    weighted = [(survey.collinearity, survey.training_rows) for survey in usable.values()]
-    conditioning = Conditioning(rare_share, fmean(*zip(*weighted, strict=True)))
+    rows = [survey.training_rows for survey in usable.values()]
+    collinearity = fmean([survey.collinearity for survey in usable.values()], rows)
+    conditioning = Conditioning(rare_share, collinearity, sum(rows))
     return Agreement(schema, _shape(schema, options), left_out, notes, counts, target.unusable, conditioning)
 
 

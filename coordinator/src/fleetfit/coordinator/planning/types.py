@@ -31,6 +31,7 @@ class Conditioning:
 
     rare_share: float  # of the features: those whose spread comes from a few rows
     collinearity: float  # see `common.collinearity`
+    rows: int
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ _VERY_COLLINEAR = 2.5
 
 def passes_and_hessians(workload: Workload, hessian_cost: float | None) -> tuple[float, float]:
     """Of the accelerated solver."""
-    shape, loss = workload.shape, LOSSES[workload.shape.loss]
+    shape, loss, table = workload.shape, LOSSES[workload.shape.loss], workload.conditioning
     digits = _digits(workload)
     weakness = 0.01 / min(max(workload.l2, 1e-6), 1)
     # Along rare features the curvature fades until only the penalty is left, and a Hessian soon goes stale.
-    rareness = min(workload.conditioning.rare_share / _MANY_RARE, 1)
-    hardness = min(rareness + workload.conditioning.collinearity / _VERY_COLLINEAR, 1)
+    rareness = min(table.rare_share / _MANY_RARE, 1)
+    # Related columns leave flat directions too, and so do rows that are too few to pin the weights down.
+    hardness = min(rareness + table.collinearity / _VERY_COLLINEAR + shape.parameters / table.rows, 1)
     kinks = 1 + rareness * loss.has_kink
     per_digit = 4 * (1.6 * weakness**0.25 * math.sqrt(shape.outputs)) ** hardness
     # A memory as long as the model has parameters holds all of its curvature.
