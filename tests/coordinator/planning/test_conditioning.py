@@ -91,3 +91,10 @@ def test_rows_of_unrelated_columns_stay_on_slow_links():
     swept = sweep(lambda: virtual_fleet(dataset, 15), options, counts=3)
     assert swept.own.rows_moved == 0
     assert swept.overhead < 0.01
+
+
+def test_a_job_far_longer_than_predicted_gets_finer_messages():
+    devices = virtual_fleet(made_up(4000, 300, 200, 2), 30, share_rows=False)
+    trained = devices.train(JobOptions(target=TARGET, model="svm", minimize="traffic"))
+    assert trained.plan.predicted.rounds < 50
+    assert trained.rounds[105].bytes > 1.5 * trained.rounds[95].bytes

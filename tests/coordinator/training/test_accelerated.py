@@ -4,7 +4,7 @@ import pytest
 from fleetfit.common.model_file import parse_model
 from fleetfit.simulation.network import Network
 from tests.benchmarks import baselines, traffic
-from tests.benchmarks.datasets import covtype_seven
+from tests.benchmarks.datasets import covtype_seven, mnist_zero
 from tests.coordinator.training.problems import MODELS, awkward, plain
 
 
@@ -154,3 +154,10 @@ def test_related_columns_get_messages_fine_enough_to_cost_few_rounds():
     problem.features = problem.features[:, :8] @ random.normal(size=(8, 300)) + 0.05 * problem.features
     coded, whole = (problem.train(minimize="traffic", compression=each).result for each in ("auto", "none"))
     assert coded.rounds <= 1.2 * whole.rounds
+
+
+def test_mnist_travels_in_under_a_byte_a_value(real_data):
+    dataset = mnist_zero(real_data)
+    parts = traffic.skewed_parts(dataset.labels, 50, seed=0)
+    trained = traffic.train(dataset, parts, False, l2=0.01, minimize="traffic")
+    assert trained.rounds[-1].bytes < 2 * len(parts) * parse_model(trained.model_json)[2].parameters

@@ -29,7 +29,8 @@ _SAVED_BY_DIRECTIONS = 0.4  # of the rounds, on a good day
 _EARLY_HESSIAN = 8  # one that costs fewer rounds than this comes too soon for directions to pay
 _WIDE = 256  # columns, from which coarser messages were seen to cost next to no rounds
 _FINE_HESSIAN_VALUES = 1000
-_RELATED = 1.0  # by `common.collinearity`
+_RELATED = 1.5  # by `common.collinearity`, on which the pixels of MNIST come to about 1
+_LEAST_COARSE_ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Method:
 
     bits: int  # per value of steps and gradients
     fine_bits: int  # the same, from the first Hessian on or after `coarse_rounds`
-    coarse_rounds: int  # a search that takes more is ill-conditioned, and feels the rounding
+    coarse_rounds: float  # a search that takes more is slowed by the rounding
     hessian_bits: int
     hessian_cost: float | None  # in plain rounds, by what the job minimises; None to do without
     sources: int  # how many of the largest batches send their main directions in the first round
@@ -133,14 +134,13 @@ def expected_effort(workload: Workload, layout: Layout) -> Effort:
 def choose_method(workload: Workload, layout: Layout) -> Method:
     shape, options = workload.shape, workload.options
     for_time = options.minimize == "time"
-    # Related columns leave flat valleys, in which rounding errors cost rounds.
-    frugal = not for_time and workload.conditioning.collinearity < _RELATED
     if options.compression == "none":
         bits = fine_bits = hessian_bits = FLOAT32
     else:
         fine_bits = 16 if for_time or shape.parameters <= PACKET_BYTES else 12
         bits = 16 if shape.parameters <= PACKET_BYTES else 8
-        if frugal and shape.features >= _WIDE:
+        # Related columns leave flat valleys, in which rounding errors cost rounds.
+        if not for_time and shape.features >= _WIDE and workload.conditioning.collinearity < _RELATED:
             bits = 6
         small = _FINE_HESSIAN_VALUES if for_time else 2 * PACKET_BYTES
         hessian_bits = 16 if _hessian_bytes(workload, 8) <= small else 8
@@ -153,13 +153,13 @@ def choose_method(workload: Workload, layout: Layout) -> Method:
             cost = 3.0 ** max(round(math.log(cost, 3)), 0)
     directions = coding.most_directions(int(layout.largest_batch), shape.features)
     seconds = coding.directions_flops(directions, shape.features, layout.largest_batch) / layout.slowest_flops
-    saved = (
-        _SAVED_BY_DIRECTIONS * passes_and_hessians(workload, cost)[0] * _round_price(workload, layout, bits)
-    )
+    passes = passes_and_hessians(workload, cost)[0]
+    saved = _SAVED_BY_DIRECTIONS * passes * _round_price(workload, layout, bits)
     if (cost is not None and cost < _EARLY_HESSIAN) or (for_time and seconds > saved):
         directions = 0
     sources = min(layout.points if for_time else 1 + layout.points // 12, _MOST_SOURCES) if directions else 0
-    return Method(bits, fine_bits, 300 if frugal else 100, hessian_bits, cost, sources, directions)
+    coarse_rounds = max(0 if for_time else 2 * passes, _LEAST_COARSE_ROUNDS)
+    return Method(bits, fine_bits, coarse_rounds, hessian_bits, cost, sources, directions)
 
 
 def _textbook_effort(workload: Workload, layout: Layout) -> Effort:
