@@ -5,7 +5,10 @@ import pytest
 
 from fleetfit.common.public import Round
 from fleetfit.coordinator.planning.calibration import rounds_left, worth_a_look
+from fleetfit.coordinator.planning.fleet import Fleet
+from fleetfit.coordinator.planning.forecast import Forecaster
 from fleetfit.coordinator.planning.planner import plan_job, replan
+from fleetfit.coordinator.planning.types import Share
 from tests.coordinator.planning.fleets import device, workload
 from tests.coordinator.planning.test_planner import check
 
@@ -59,6 +62,13 @@ def test_a_recovered_device_takes_its_own_rows_back_without_a_transfer():
     better = replan(EVEN, JOB, current, current.shares, history(16, total=200))
     assert better.summary.batches["a"] > 19_000
     assert sum(move.rows for move in better.summary.moves) < 1000
+
+
+def test_taking_back_any_number_of_rows_is_no_move():
+    fleet = Fleet([device("a", 100), device("b", 100)], JOB, [Share("a", 0, 25, "b")])
+    for rows in range(26):  # in floats, 25 * (7 / 25) is more than 7
+        forecast = Forecaster(fleet).forecast(np.array([75 + rows, 125 - rows]))
+        assert (forecast.move_seconds, forecast.bytes.rows) == (0, 0)
 
 
 def test_rows_that_are_not_shared_never_move():

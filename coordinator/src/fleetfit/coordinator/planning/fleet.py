@@ -66,7 +66,10 @@ class Fleet:
         fraction = dropped / np.maximum(self._guests, 1)
         released = self._sum_by(self._away_owner, self._away_movable * fraction[self._away_holder])
         taken_back = np.minimum(released, lacking)
-        return surplus - dropped + released - taken_back, lacking - taken_back
+        sent, received = surplus - dropped + released - taken_back, lacking - taken_back
+        if sent.sum() < 0.5:  # a rounding error in `fraction`: rows move whole
+            return np.zeros_like(sent), np.zeros_like(received)
+        return sent, received
 
     def _column(self, field: str) -> Floats:
         return np.array([getattr(device, field) for device in self.devices], dtype=float)

@@ -25,7 +25,6 @@ _ALIKE = 0.95
 class Forecast:
     batches: Integers
     points: int
-    rows_moved: float
     effort: Effort
     rounds: float
     move_seconds: float
@@ -102,7 +101,7 @@ class Forecaster:
             left = max(options.deadline - around - move_seconds, 1e-9)
             value = options.deadline * rounds * round_seconds / left
         return Forecast(
-            batches, points, moved, effort, rounds, move_seconds, round_seconds, seconds, traffic, cost, value
+            batches, points, effort, rounds, move_seconds, round_seconds, seconds, traffic, cost, value
         )
 
     def bottleneck(self, forecast: Forecast) -> str:
