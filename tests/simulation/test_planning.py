@@ -125,6 +125,6 @@ def test_moving_ten_class_mnist_to_the_fast_devices_halves_the_time(real_data):
 
 @pytest.mark.slow
 def test_a_close_call_moves_early_once_its_rounds_show_a_long_job(real_data):
-    swept = benchmark.run_sweep(real_data, "MNIST 3, 5 or 8", mixed_fleet(4), "ordered", "traffic")
+    swept = benchmark.run_sweep(real_data, "MNIST 3, 5 or 8", mixed_fleet(3), "ordered", "traffic")
     assert 0 < swept.planned.plan.after_round <= 8
     assert swept.overhead < 0.15
